@@ -1,0 +1,151 @@
+// Package link bounds what a remote store can cost a request. Clients such as
+// go-redis ignore context deadlines by default, so every call runs on a
+// goroutine that the caller can walk away from, behind a circuit that opens
+// after a few failures in a row.
+package link
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	tripAfter = 3                      // failures in a row that open the circuit
+	pause     = 500 * time.Millisecond // between trial calls while it is open
+
+	// Calls in flight, abandoned ones included. Upkeep has places of its own,
+	// so that requests stuck on a dead connection cannot prevent recovery.
+	maxCalls  = 256
+	maxUpkeep = 64
+)
+
+var (
+	// ErrDown reports a call that was not made because the circuit is open.
+	ErrDown = errors.New("the store is not answering")
+	// ErrSlow reports a call that outlasted its budget. It may still take effect.
+	ErrSlow = errors.New("the store did not answer in time")
+)
+
+// Budget is the time that one request may still spend on remote stores.
+type Budget time.Duration
+
+// Link is the way to one remote store. It is safe for concurrent use.
+type Link struct {
+	name   string
+	logger *slog.Logger
+
+	calls, upkeep chan struct{}
+	failures      atomic.Int32
+	down          atomic.Bool
+
+	mu      sync.Mutex // orders changes of down, and guards trialAt
+	trialAt time.Time
+}
+
+// New returns a link that logs its changes of state under the store's name.
+func New(name string, logger *slog.Logger) *Link {
+	return &Link{
+		name:   name,
+		logger: logger,
+		calls:  make(chan struct{}, maxCalls),
+		upkeep: make(chan struct{}, maxUpkeep),
+	}
+}
+
+// Up reports whether the circuit is closed.
+func (l *Link) Up() bool { return !l.down.Load() }
+
+// Call runs fn for a request and takes the time spent out of budget. Any error
+// counts against the store, so fn must turn a plain miss into a value. Because
+// fn may outlive the call, it must not touch memory that the caller reuses.
+func Call[T any](l *Link, budget *Budget, fn func(context.Context) (T, error)) (T, error) {
+	var zero T
+	if *budget <= 0 {
+		return zero, ErrSlow
+	}
+	if !l.admit() {
+		return zero, ErrDown
+	}
+	start := time.Now()
+	value, err := run(context.Background(), l.calls, time.Duration(*budget), fn)
+	*budget -= Budget(time.Since(start))
+	l.record(err)
+	return value, err
+}
+
+// Upkeep runs fn for background work that no request waits on. It goes ahead
+// while the circuit is open, and its success closes the circuit.
+func Upkeep[T any](ctx context.Context, l *Link, timeout time.Duration, fn func(context.Context) (T, error)) (T, error) {
+	value, err := run(ctx, l.upkeep, timeout, fn)
+	if ctx.Err() == nil {
+		l.record(err)
+	}
+	return value, err
+}
+
+func run[T any](ctx context.Context, places chan struct{}, timeout time.Duration, fn func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, ErrSlow)
+	defer cancel()
+
+	var zero T
+	select {
+	case places <- struct{}{}:
+	case <-ctx.Done():
+		return zero, context.Cause(ctx)
+	}
+
+	type result struct {
+		value T
+		err   error
+	}
+	done := make(chan result, 1)
+	go func() {
+		value, err := fn(ctx)
+		<-places
+		done <- result{value, err}
+	}()
+	select {
+	case r := <-done:
+		return r.value, r.err
+	case <-ctx.Done():
+		return zero, context.Cause(ctx)
+	}
+}
+
+// admit lets every call through a closed circuit, and one per pause through an open one.
+func (l *Link) admit() bool {
+	if l.Up() {
+		return true
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	now := time.Now()
+	if now.Before(l.trialAt) {
+		return false
+	}
+	l.trialAt = now.Add(pause)
+	return true
+}
+
+func (l *Link) record(err error) {
+	if err == nil && l.failures.Load() == 0 {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err == nil {
+		l.failures.Store(0)
+		if l.down.Swap(false) {
+			l.logger.Info("store is back", "store", l.name)
+		}
+		return
+	}
+	l.trialAt = time.Now().Add(pause)
+	if l.failures.Add(1) >= tripAfter && !l.down.Swap(true) {
+		l.logger.Warn("store is away; serving without it", "store", l.name, "error", err)
+	}
+}

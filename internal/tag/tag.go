@@ -1,0 +1,54 @@
+// Package tag names the groups of entries that are invalidated together, and
+// remembers when each last was.
+package tag
+
+import (
+	"path"
+	"strings"
+
+	"github.com/cespare/xxhash/v2"
+)
+
+// Tag is the hash of a tag's name. Two names that collide invalidate each
+// other, which costs a load and nothing else. Tags are stored in Redis, so the
+// way they are derived is part of the entry format.
+type Tag uint64
+
+// Named returns the tag that a policy, a handler or a caller spelled out.
+func Named(name string) Tag { return hash("tag:" + name) }
+
+// Pipeline returns the tag that every entry of a pipeline carries.
+func Pipeline(name string) Tag { return hash("pipeline:" + name) }
+
+// Row returns the tag of the entries that an existence filter let through for id.
+func Row(filter, id string) Tag { return hash("row:" + filter + "\x00" + id) }
+
+// Path returns the tag of a decoded URL path. Spellings that a router or a
+// handler may take for the same resource share it: case, doubled and trailing
+// slashes, and the plus sign and leading zeros of a number are ignored.
+func Path(p string) Tag {
+	segments := strings.Split(path.Clean("/"+strings.ToLower(p)), "/")
+	for i, segment := range segments {
+		segments[i] = foldNumber(segment)
+	}
+	return hash("path:" + strings.Join(segments, "/"))
+}
+
+func foldNumber(s string) string {
+	digits, negative := strings.CutPrefix(s, "-")
+	if !negative {
+		digits = strings.TrimPrefix(s, "+")
+	}
+	if digits == "" || strings.Trim(digits, "0123456789") != "" {
+		return s
+	}
+	switch digits = strings.TrimLeft(digits, "0"); {
+	case digits == "":
+		return "0"
+	case negative:
+		return "-" + digits
+	}
+	return digits
+}
+
+func hash(s string) Tag { return Tag(xxhash.Sum64String(s)) }
