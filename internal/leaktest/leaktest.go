@@ -1,0 +1,20 @@
+// Package leaktest fails a package's tests if they leave goroutines behind.
+package leaktest
+
+import (
+	"testing"
+
+	"go.uber.org/goleak"
+)
+
+// Main runs the tests and then looks for leaks. Call it from TestMain.
+func Main(m *testing.M) { goleak.VerifyTestMain(m, Options()...) }
+
+// Options excuses the goroutines that our dependencies give no way to stop.
+func Options() []goleak.Option {
+	return []goleak.Option{
+		// Every hystrix circuit keeps these two for good.
+		goleak.IgnoreAnyFunction("github.com/afex/hystrix-go/hystrix.(*metricExchange).Monitor"),
+		goleak.IgnoreAnyFunction("github.com/afex/hystrix-go/hystrix.(*poolMetrics).Monitor"),
+	}
+}

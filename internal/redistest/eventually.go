@@ -1,0 +1,26 @@
+package redistest
+
+import (
+	"testing"
+	"time"
+)
+
+// Eventually polls cond until it holds, and fails the test if timeout passes
+// first. The failure reads "timed out waiting for " and then what.
+func Eventually(tb testing.TB, timeout time.Duration, what string, cond func() bool) {
+	tb.Helper()
+	if !poll(timeout, cond) {
+		tb.Fatalf("timed out waiting for %s, after %v", what, timeout)
+	}
+}
+
+func poll(timeout time.Duration, cond func() bool) bool {
+	deadline := time.Now().Add(timeout)
+	for !cond() {
+		if time.Now().After(deadline) {
+			return false
+		}
+		time.Sleep(5 * time.Millisecond)
+	}
+	return true
+}
