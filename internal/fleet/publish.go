@@ -1,0 +1,88 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/breakwater/breakwater/internal/link"
+)
+
+// ErrPending reports a change that holds on this instance but has not reached Redis.
+var ErrPending = errors.New("applied on this instance only; the others follow when Redis takes it")
+
+// Publish invalidates the messages' tags in memory and appends the messages to
+// the log. What Redis does not take within budget is retried until it does.
+func (f *Fleet) Publish(budget *link.Budget, messages ...Message) error {
+	// While the tags are held, memory cannot be refilled with them from Redis.
+	f.debts.hold(messages)
+	for _, m := range messages {
+		f.Memory.Invalidate(m.Tags)
+	}
+	head, err := link.Call(f.Link, budget, f.appender(messages))
+	if err != nil {
+		f.debts.owe(messages)
+		return fmt.Errorf("%w: %w", ErrPending, err)
+	}
+	f.settle(messages, head)
+	return nil
+}
+
+// Pending returns how many invalidated tags Redis has not yet taken.
+func (f *Fleet) Pending() int { return f.debts.count() }
+
+// appender returns the call that appends messages and yields the log's head.
+func (f *Fleet) appender(messages []Message) func(context.Context) (Stamp, error) {
+	args := []any{f.Position().Count} // go-redis takes script arguments as any
+	for _, m := range messages {
+		args = append(args, m.encode(f.self))
+	}
+	return func(ctx context.Context) (Stamp, error) {
+		return stampOf(appendScript.Run(ctx, f.Redis, []string{f.key("log")}, args...).Uint64Slice())
+	}
+}
+
+// stampOf reads a script's reply. An empty one gives the zero stamp.
+func stampOf(reply []uint64, err error) (Stamp, error) {
+	if len(reply) < 2 {
+		return Stamp{}, err
+	}
+	return Stamp{Epoch: reply[0], Count: reply[1]}, err
+}
+
+// settle records that Redis took messages, without waiting to read them back.
+func (f *Fleet) settle(messages []Message, head Stamp) {
+	for _, m := range messages {
+		if m.everything {
+			f.marks.SetAll(head.Count)
+		}
+		f.marks.Set(m.Tags, head.Count)
+	}
+	f.debts.release(messages)
+}
+
+func (f *Fleet) keepRepaying(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-f.debts.due:
+		}
+		if f.repay(ctx) != nil && !pause(ctx) {
+			return
+		}
+	}
+}
+
+// repay publishes what is owed, and stops at the first failure.
+func (f *Fleet) repay(ctx context.Context) error {
+	for batch := f.debts.take(); len(batch) > 0; batch = f.debts.take() {
+		head, err := link.Upkeep(ctx, f.Link, upkeepTimeout, f.appender(batch))
+		if err != nil {
+			f.debts.owe(batch)
+			return fmt.Errorf("invalidations did not reach Redis: %w", err)
+		}
+		f.settle(batch, head)
+	}
+	return nil
+}
