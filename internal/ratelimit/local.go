@@ -1,0 +1,52 @@
+package ratelimit
+
+// localStore counts in this process alone.
+type localStore struct {
+	table table[struct{}]
+}
+
+func newLocalStore(maxKeys int) *localStore {
+	return &localStore{table: newTable[struct{}](maxKeys)}
+}
+
+// take counts n requests if all of them fit. Refusals are not counted.
+func (l *localStore) take(who identity, q quota, now, n int64) Verdict {
+	s, key := l.table.locate(who, q)
+	s.mu.Lock()
+	w, _ := s.open(key, q, now)
+	allowed := n <= q.limit-w.used
+	if allowed {
+		w.used = max(w.used+n, 0)
+	}
+	verdict := q.verdict(allowed, w.used, w.end)
+	s.mu.Unlock()
+	return verdict
+}
+
+func (l *localStore) peek(who identity, q quota, now int64) Verdict {
+	s, key := l.table.locate(who, q)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if w := s.find(key); w != nil && w.end > now {
+		return q.verdict(w.used < q.limit, w.used, w.end)
+	}
+	return q.verdict(true, 0, now+q.period)
+}
+
+func (l *localStore) refund(who identity, q quota, end int64) {
+	s, key := l.table.locate(who, q)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if w := s.find(key); w != nil && w.end == end && w.used > 0 {
+		w.used--
+	}
+}
+
+func (l *localStore) reset(who identity, q quota) {
+	s, key := l.table.locate(who, q)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if w := s.find(key); w != nil {
+		w.end = 0
+	}
+}

@@ -1,0 +1,176 @@
+package ratelimit
+
+import (
+	"time"
+
+	"github.com/breakwater/breakwater/internal/link"
+)
+
+const (
+	// exactUpTo is the largest limit for which no quota is taken ahead of need.
+	// What one instance holds is lost to the others, and under a small limit a
+	// client would notice.
+	exactUpTo = 100
+	// horizon is how many milliseconds of demand a batch is meant to cover.
+	horizon = 1000
+)
+
+// sharedStore counts across a fleet. An instance claims quota from the ledger
+// before it spends it, so the fleet cannot exceed a limit. A window's used is
+// the fleet's count when last heard of, unspent batches included. That count
+// only grows, so once it reaches the limit, refusals need no call.
+type sharedStore struct {
+	table  table[*batch]
+	ledger *ledger
+}
+
+// batch is the quota that this instance holds for one client, and the demand
+// that sizes the next claim.
+type batch struct {
+	held int64
+
+	size      int64 // of the last grant
+	served    int64 // requests passed since
+	claimedAt int64
+
+	pending *pending // the one claim under way, if any
+	waiting int64    // requests that wait for a claim
+}
+
+type pending struct {
+	done   chan struct{}
+	failed bool // set before done is closed
+}
+
+func (st *sharedStore) take(who identity, q quota, now int64, budget *link.Budget) Verdict {
+	s, key := st.table.locate(who, q)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+
+	// The lock is released around each wait, so each turn finds the window anew.
+	for reachable := true; ; {
+		w := openBatch(s, key, q, now)
+		b := w.state
+		switch {
+		case w.used-b.held >= q.limit:
+			return q.verdict(false, q.limit, w.end)
+		case b.held > 0:
+			b.held--
+		case !reachable:
+			w.used++ // go on alone from the fleet's last known count
+		case b.pending != nil:
+			reachable = await(s, b, budget)
+			continue
+		default:
+			reachable = st.refill(s, key, who, q, now, budget)
+			continue
+		}
+		b.served++
+		return q.verdict(true, w.used-b.held, w.end)
+	}
+}
+
+func openBatch(s *set[*batch], key uint64, q quota, now int64) *window[*batch] {
+	w, begun := s.open(key, q, now)
+	if w.state == nil {
+		w.state = new(batch)
+	}
+	if begun {
+		w.state.held = 0
+	}
+	return w
+}
+
+// refill claims quota for this request, for those waiting, and for those
+// expected. It releases the lock of s meanwhile, and reports whether Redis
+// answered. If so, the window holds quota or is spent.
+func (st *sharedStore) refill(s *set[*batch], key uint64, who identity, q quota, now int64, budget *link.Budget) bool {
+	w := s.find(key)
+	b := w.state
+	c := claim{who: who, quota: q, need: 1 + b.waiting, used: w.used, left: min(w.end-now, q.period)}
+	if q.limit > exactUpTo {
+		c.want = b.expected(now, c.left)
+	}
+	p := &pending{done: make(chan struct{})}
+	b.pending = p
+
+	s.mu.Unlock()
+	g, err := st.ledger.claim(c, budget)
+	s.mu.Lock()
+
+	b.pending, p.failed = nil, err != nil
+	close(p.done)
+	if err != nil {
+		return false
+	}
+
+	// now was read before Redis read its clock, so our window ends no later than
+	// the fleet's, and its quota is not spent in the next one.
+	end := now + g.left
+	w = openBatch(s, key, q, now)
+	b = w.state
+	if !q.sameWindow(w.end, end) {
+		b.held = 0
+	}
+	w.end, w.used = end, g.used
+	b.held += g.size
+	if g.size > 0 {
+		b.size, b.served, b.claimedAt = g.size, 0, now
+	}
+	return true
+}
+
+// expected estimates the requests to come within the horizon, or within the left
+// milliseconds of the window. It at most doubles from claim to claim, so that a
+// short burst does not tie up much quota.
+func (b *batch) expected(now, left int64) int64 {
+	atThisPace := b.served * min(horizon, left) / max(now-b.claimedAt, 1)
+	return min(atThisPace, 2*b.size)
+}
+
+// await waits for another request's claim, with the lock of s released, and
+// reports whether Redis answered it within the budget.
+func await(s *set[*batch], b *batch, budget *link.Budget) (answered bool) {
+	p := b.pending
+	b.waiting++
+	s.mu.Unlock()
+
+	start := time.Now()
+	timer := time.NewTimer(time.Duration(*budget))
+	select {
+	case <-p.done:
+		answered = !p.failed
+	case <-timer.C:
+	}
+	timer.Stop()
+	*budget -= link.Budget(time.Since(start))
+
+	s.mu.Lock()
+	b.waiting--
+	return answered
+}
+
+func (st *sharedStore) peek(who identity, q quota, now int64) Verdict {
+	s, key := st.table.locate(who, q)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if w := s.find(key); w != nil && w.end > now {
+		spent := w.used - w.state.held
+		return q.verdict(spent < q.limit, spent, w.end)
+	}
+	return q.verdict(true, 0, now+q.period)
+}
+
+// refund keeps the quota on this instance, for the client's next request.
+func (st *sharedStore) refund(who identity, q quota, end int64) {
+	s, key := st.table.locate(who, q)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if w := s.find(key); w != nil && q.sameWindow(w.end, end) && w.state.held < w.used {
+		w.state.held++
+	}
+}
+
+// sameWindow reports whether two ends belong to one window. Each answer from
+// Redis moves the end by its own delay.
+func (q quota) sameWindow(a, b int64) bool { return 2*max(a-b, b-a) < q.period }
