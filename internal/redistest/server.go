@@ -26,7 +26,7 @@ type Server struct {
 	spec
 	tb      testing.TB // nil outside tests
 	port    int
-	options []string
+	busPort int // where a cluster node talks to the others
 
 	mu      sync.Mutex // guards the fields below
 	process *process
@@ -79,7 +79,7 @@ func start(tb testing.TB, sp spec) *Server {
 func launch(sp spec) (*Server, error) {
 	s := &Server{spec: sp}
 	err := onFreePort(func(port int) error {
-		s.port, s.options = port, sp.commandLine(port)
+		s.port, s.busPort = port, randomPort()
 		return s.boot()
 	})
 	if err != nil {
@@ -88,19 +88,19 @@ func launch(sp spec) (*Server, error) {
 	return s, nil
 }
 
-func (sp spec) commandLine(port int) []string {
-	listen := []string{"--port", strconv.Itoa(port)}
-	if sp.tls != nil {
-		listen = []string{"--port", "0", "--tls-port", strconv.Itoa(port)}
+func (s *Server) commandLine() []string {
+	listen := []string{"--port", strconv.Itoa(s.port)}
+	if s.tls != nil {
+		listen = []string{"--port", "0", "--tls-port", strconv.Itoa(s.port)}
 	}
-	if sp.cluster {
-		listen = append(listen, "--cluster-enabled", "yes", "--cluster-port", strconv.Itoa(randomPort()))
+	if s.cluster {
+		listen = append(listen, "--cluster-enabled", "yes", "--cluster-port", strconv.Itoa(s.busPort))
 	}
 	listen = append(listen, "--bind", host)
-	if sp.sentinel {
-		return slices.Concat([]string{sentinelFile, "--sentinel"}, listen, sp.args)
+	if s.sentinel {
+		return slices.Concat([]string{sentinelFile, "--sentinel"}, listen, s.args)
 	}
-	return slices.Concat(listen, []string{"--save", "", "--dbfilename", dumpFile}, sp.args)
+	return slices.Concat(listen, []string{"--save", "", "--dbfilename", dumpFile}, s.args)
 }
 
 const (
@@ -113,7 +113,7 @@ func (s *Server) boot() error {
 	if s.sentinel {
 		ready = "Sentinel ID is"
 	}
-	p, err := spawn(s.dir, s.program, s.options, ready)
+	p, err := spawn(s.dir, s.program, s.commandLine(), ready)
 	if err != nil {
 		return err
 	}
@@ -228,12 +228,11 @@ func (s *Server) number(section, field string) int64 {
 }
 
 // do runs a command that must succeed. Its words are any, as go-redis takes them.
-func (s *Server) do(command ...any) *redis.Cmd {
+func (s *Server) do(command ...any) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	reply := s.control.Do(context.Background(), command...)
-	s.must(fmt.Sprint(command), reply.Err())
-	return reply
+	s.must(reply.FullName(), reply.Err())
 }
 
 func (s *Server) must(what string, err error) {

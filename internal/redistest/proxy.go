@@ -1,0 +1,163 @@
+package redistest
+
+import (
+	"context"
+	"net"
+	"sync"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// Proxy is a TCP relay that stands for the network between one instance and a
+// server, so that the instance can be cut off while others go on.
+type Proxy struct {
+	tb           testing.TB
+	addr, target string
+	running      sync.WaitGroup
+
+	mu      sync.Mutex         // guards the fields below
+	stop    context.CancelFunc // ends the listener and its connections; nil while cut
+	flowing chan struct{}      // closed unless stalled
+}
+
+// NewProxy relays a loopback port to addr until the test ends.
+func NewProxy(tb testing.TB, addr string) *Proxy {
+	tb.Helper()
+	p := &Proxy{tb: tb, target: addr, flowing: make(chan struct{})}
+	close(p.flowing)
+	err := onFreePort(func(port int) error {
+		p.addr = address(port)
+		return p.listen()
+	})
+	if err != nil {
+		tb.Fatalf("redistest: proxy: %v", err)
+	}
+	tb.Cleanup(func() {
+		p.Cut()
+		p.running.Wait()
+	})
+	return p
+}
+
+// Addr returns the host and port that clients connect to.
+func (p *Proxy) Addr() string { return p.addr }
+
+// Client returns a new client with go-redis's default options, which is closed
+// when the test ends.
+func (p *Proxy) Client() *redis.Client {
+	return closeAtCleanup(p.tb, redis.NewClient(&redis.Options{Addr: p.addr}))
+}
+
+// Cut drops every connection, with whatever a stall held back, and refuses new ones.
+func (p *Proxy) Cut() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.stop != nil {
+		p.stop()
+		p.stop = nil
+	}
+}
+
+// Stall keeps connections open, and accepts new ones, but delivers nothing in
+// either direction.
+func (p *Proxy) Stall() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.stalled() {
+		p.flowing = make(chan struct{})
+	}
+}
+
+// Restore ends a cut or a stall. Bytes that a stall held back arrive late, as
+// TCP would deliver them; call [Proxy.Cut] first to lose them.
+func (p *Proxy) Restore() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.stalled() {
+		close(p.flowing)
+	}
+	if p.stop == nil {
+		if err := p.listen(); err != nil {
+			p.tb.Fatalf("redistest: proxy: %v", err)
+		}
+	}
+}
+
+func (p *Proxy) stalled() bool {
+	select {
+	case <-p.flowing:
+		return false
+	default:
+		return true
+	}
+}
+
+func (p *Proxy) listen() error {
+	listener, err := net.Listen("tcp", p.addr)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	p.stop = func() {
+		cancel()
+		_ = listener.Close()
+	}
+	p.running.Go(func() {
+		for {
+			client, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			p.running.Go(func() { p.relay(ctx, client) })
+		}
+	})
+	return nil
+}
+
+// relay joins client to the target until either hangs up or ctx ends.
+func (p *Proxy) relay(ctx context.Context, client net.Conn) {
+	defer client.Close()
+	server, err := new(net.Dialer).DialContext(ctx, "tcp", p.target)
+	if err != nil {
+		return
+	}
+	defer server.Close()
+
+	ctx, hangUp := context.WithCancel(ctx)
+	defer hangUp()
+	p.running.Go(func() { p.pipe(ctx, server, client); hangUp() })
+	p.running.Go(func() { p.pipe(ctx, client, server); hangUp() })
+	<-ctx.Done()
+}
+
+func (p *Proxy) pipe(ctx context.Context, to, from net.Conn) {
+	buf := make([]byte, 32<<10)
+	for {
+		// A stall holds back the news of a hang-up too.
+		n, err := from.Read(buf)
+		if !p.passable(ctx) || err != nil {
+			return
+		}
+		if _, err := to.Write(buf[:n]); err != nil {
+			return
+		}
+	}
+}
+
+// passable waits out a stall, and reports whether the connection is still uncut.
+func (p *Proxy) passable(ctx context.Context) bool {
+	p.mu.Lock()
+	flowing := p.flowing
+	p.mu.Unlock()
+	select {
+	case <-flowing:
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
+func closeAtCleanup[C redis.UniversalClient](tb testing.TB, client C) C {
+	tb.Cleanup(func() { _ = client.Close() }) // fails only if the test closed it first
+	return client
+}
