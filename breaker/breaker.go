@@ -1,0 +1,82 @@
+package breaker
+
+import (
+	"time"
+
+	"github.com/breakwater/breakwater/internal/origin"
+)
+
+// The causes for which a request gets no answer from the origin. Match them
+// with [errors.Is].
+var (
+	// ErrOpen means that the circuit is open.
+	ErrOpen = origin.ErrOpen
+	// ErrBusy means that the queue was full, or the wait in it too long.
+	ErrBusy = origin.ErrBusy
+	// ErrTimeout means that the handler ran past [Config.Timeout].
+	ErrTimeout = origin.ErrTimeout
+)
+
+// Config holds a Breaker's settings. A zero field takes its default.
+type Config struct {
+	// MaxConcurrent is the most handlers that run at once, counting those
+	// that timed out and have yet to return. Default 64; negative: no limit.
+	MaxConcurrent int
+
+	// MaxQueue is the most calls that wait for their turn.
+	// Default 1024; negative: no queue.
+	MaxQueue int
+
+	// QueueTimeout is the longest wait in the queue. Default 1 s.
+	QueueTimeout time.Duration
+
+	// Timeout is how long a request waits for a handler that has started.
+	// Default 3 s; negative: no limit.
+	Timeout time.Duration
+
+	// LoadsPerSecond paces the start of handlers, with bursts of up to a tenth
+	// of it. Default: no limit.
+	LoadsPerSecond int
+
+	// RefreshesPerSecond paces background refreshes in the same way. They also
+	// yield to queued calls, and hold at most a quarter of MaxConcurrent (at
+	// least 1, and 16 if it has no limit). Default 100; negative: unpaced.
+	RefreshesPerSecond int
+
+	// FailurePercent is the share of the last ten seconds' calls, from 1 to
+	// 100, that must fail to open the circuit. Default 50; negative: no circuit.
+	FailurePercent int
+
+	// MinCalls is the fewest calls in ten seconds on which the circuit opens.
+	// Default 20.
+	MinCalls int
+
+	// Pause is how long an open circuit waits before each probe. Default 5 s.
+	Pause time.Duration
+}
+
+// A Breaker is the gate and circuit in front of one origin. It is safe for
+// concurrent use and needs no closing.
+type Breaker origin.Breaker
+
+// New returns a Breaker, or an error that names the wrong setting.
+//
+// Build breakers at start-up: hystrix-go keeps two goroutines per circuit for
+// the life of the process.
+func New(cfg Config) (*Breaker, error) {
+	b, err := origin.New(origin.Config(cfg))
+	return (*Breaker)(b), err
+}
+
+// Stats is a Breaker's state at one moment.
+type Stats struct {
+	Open     bool // the circuit has opened, and no probe has succeeded since
+	Running  int  // handlers that hold a slot
+	Queued   int  // calls that wait for one
+	Capacity int  // the number of slots; 0 if there is no limit
+}
+
+// Stats returns the present state. Reading it changes nothing.
+func (b *Breaker) Stats() Stats {
+	return Stats((*origin.Breaker)(b).Stats())
+}
