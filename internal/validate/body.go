@@ -1,0 +1,200 @@
+package validate
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"reflect"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/go-playground/validator/v10"
+)
+
+const (
+	// maxBodyProblems bounds the list, whose length a client decides.
+	maxBodyProblems = 32
+
+	// embedded stands for an embedded struct in the validator's paths, to be
+	// cut out: JSON has no level for it.
+	embedded = "\x00"
+
+	jsonSpace = " \t\r\n"
+)
+
+// ErrMediaType means that a body is not declared as JSON.
+var ErrMediaType = errors.New("the Content-Type must be application/json")
+
+// A Body is the rule for a request's body. The zero Body is no rule.
+type Body struct {
+	typ       reflect.Type
+	validator *validator.Validate
+	dives     string // the tags that lead from a list or map down to its structs
+	err       error  // what is wrong with the rule itself; Compile reports it
+}
+
+// JSON accepts a document that decodes into t and passes its validate tags.
+func JSON(t reflect.Type) Body {
+	t = indirect(t)
+	if t.Kind() != reflect.Struct && !isContainer(t) {
+		return Body{err: fmt.Errorf("JSON[%v] has no fields to check: give a struct, slice or map type", t)}
+	}
+	v := validator.New(validator.WithRequiredStructEnabled())
+	v.RegisterTagNameFunc(jsonName)
+	if err := tryStructTags(v, t, map[reflect.Type]bool{}); err != nil {
+		return Body{err: err}
+	}
+	return Body{typ: t, validator: v, dives: divesToStruct(t)}
+}
+
+func jsonName(field reflect.StructField) string {
+	tag := field.Tag.Get("json")
+	if tag == "-" {
+		return field.Name
+	}
+	name, _, _ := strings.Cut(tag, ",")
+	if name == "" && field.Anonymous && indirect(field.Type).Kind() == reflect.Struct {
+		return embedded
+	}
+	return cmp.Or(name, field.Name)
+}
+
+// divesToStruct returns a dive for each list or map between t and a struct.
+func divesToStruct(t reflect.Type) string {
+	var levels []reflect.Type
+	for ; isContainer(t) && !slices.Contains(levels, t); t = indirect(t.Elem()) {
+		levels = append(levels, t)
+	}
+	if t.Kind() != reflect.Struct {
+		return ""
+	}
+	// required, because a null element would skip its struct's tags.
+	return strings.TrimSuffix(strings.Repeat("dive,required,", len(levels)), ",")
+}
+
+// WantsBody reports whether r's body must be given to CheckBody.
+func (s *Set) WantsBody(r *http.Request) bool {
+	return s != nil && s.body.typ != nil &&
+		(r.Method == http.MethodPost || r.Method == http.MethodPut || r.Method == http.MethodPatch)
+}
+
+// CheckBody lists the problems of r's body, sorted by name. The only error is
+// ErrMediaType.
+func (s *Set) CheckBody(r *http.Request, body []byte) ([]Problem, error) {
+	if !s.WantsBody(r) {
+		return nil, nil
+	}
+	// A request without a body has no type to declare. Any other must be JSON
+	// by name, or a framework would bind it as a form that no rule has seen.
+	if contentType := r.Header.Get("Content-Type"); !isJSON(contentType) && (contentType != "" || len(body) > 0) {
+		return nil, ErrMediaType
+	}
+	if reason := notText(body); reason != "" {
+		return wholeBody(reason), nil
+	}
+	return s.body.check(body), nil
+}
+
+func isJSON(contentType string) bool {
+	mediaType, _, _ := strings.Cut(contentType, ";")
+	mediaType = strings.ToLower(strings.TrimSpace(mediaType))
+	return mediaType == "application/json" ||
+		strings.HasPrefix(mediaType, "application/") && strings.HasSuffix(mediaType, "+json")
+}
+
+// notText names the faults that encoding/json would pass or word obscurely.
+func notText(body []byte) string {
+	switch content := bytes.Trim(body, jsonSpace); {
+	case len(content) == 0:
+		return "is empty: send a JSON document"
+	case string(content) == "null":
+		return "must not be null"
+	case bytes.HasPrefix(body, []byte("\x1f\x8b")):
+		return "is compressed with gzip: send plain JSON"
+	case bytes.HasPrefix(body, []byte("\uFEFF")):
+		return "begins with a byte order mark: send UTF-8 without one"
+	case !utf8.Valid(body):
+		return errNotUTF8.Error()
+	}
+	return ""
+}
+
+func wholeBody(reason string) []Problem {
+	return []Problem{newProblem(inBody, "", reason)}
+}
+
+func (b *Body) check(body []byte) []Problem {
+	value := reflect.New(b.typ)
+	err := json.Unmarshal(body, value.Interface())
+	if err == nil {
+		return b.checkTags(value, nil)
+	}
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return wholeBody(explainSyntax(body, syntax))
+	}
+	problems, complete := findMisfits(b.typ, body, err)
+	// The decoder carries on past a wrong type, but stops at other errors,
+	// and the fields after one would all look missing.
+	if _, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && complete {
+		problems = b.checkTags(value, problems)
+	}
+	slices.SortStableFunc(problems, func(a, b Problem) int { return strings.Compare(a.Name, b.Name) })
+	return problems
+}
+
+func explainSyntax(body []byte, err *json.SyntaxError) string {
+	if err.Offset > 0 && err.Offset <= int64(len(body)) && json.Valid(body[:err.Offset-1]) {
+		return fmt.Sprintf("has more data after the JSON document, at byte %d", err.Offset)
+	}
+	return fmt.Sprintf("is not valid JSON: %v, at byte %d", err, err.Offset)
+}
+
+// checkTags adds to misfits the failed tags of the fields that did decode.
+func (b *Body) checkTags(value reflect.Value, misfits []Problem) []Problem {
+	failures, err := runTags(func() error {
+		if b.typ.Kind() == reflect.Struct {
+			return b.validator.Struct(value.Interface())
+		}
+		return b.validator.Var(value.Interface(), b.dives)
+	})
+	if err != nil {
+		return append(misfits, wholeBody(errUncheckable.Error())...)
+	}
+	// Sorted before the cut, because the validator walks maps in any order.
+	slices.SortStableFunc(failures, func(a, b validator.FieldError) int {
+		return strings.Compare(a.Namespace(), b.Namespace())
+	})
+	problems := misfits
+	for _, failure := range failures {
+		if len(problems) == maxBodyProblems {
+			break
+		}
+		name := b.path(failure)
+		if !slices.ContainsFunc(misfits, func(p Problem) bool { return within(name, p.Name) }) {
+			problems = append(problems, newProblem(inBody, name, explain(failure)))
+		}
+	}
+	return problems
+}
+
+// path returns the JSON path of a failed field, such as items[0].name.
+func (b *Body) path(failure validator.FieldError) string {
+	path := strings.TrimPrefix(failure.Namespace(), b.typ.Name()+".")
+	path = strings.ReplaceAll(path, embedded+".", "")
+	return strings.TrimSuffix(strings.TrimSuffix(path, embedded), ".")
+}
+
+// within reports whether path is parent or lies below it. It ignores case, as
+// the decoder does, and takes a[b] for a.b: the validator writes a map's key
+// one way and findMisfits the other.
+func within(path, parent string) bool {
+	levels := func(path string) []string {
+		return strings.FieldsFunc(path, func(r rune) bool { return r == '.' || r == '[' || r == ']' })
+	}
+	inner, outer := levels(clip(path, maxName)), levels(parent)
+	return len(inner) >= len(outer) && slices.EqualFunc(inner[:len(outer)], outer, strings.EqualFold)
+}
