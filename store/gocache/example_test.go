@@ -1,0 +1,28 @@
+package gocache_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"time"
+
+	"github.com/breakwater/breakwater/store/gocache"
+)
+
+func ExampleNew() {
+	// With gocache itself: gocache.New(yourCache, store.WithExpiration).
+	// The result goes in middleware.Config.Tier.
+	tier := gocache.New(newMemoryStore(), withExpiration)
+
+	ctx := context.Background()
+	if err := tier.Set(ctx, "greeting", []byte("hello"), time.Minute); err != nil {
+		log.Fatal(err)
+	}
+	for _, key := range []string{"greeting", "farewell"} {
+		value, err := tier.Get(ctx, key)
+		fmt.Printf("%q %v\n", value, err)
+	}
+	// Output:
+	// "hello" <nil>
+	// "" store: miss
+}

@@ -1,0 +1,152 @@
+package gocache_test
+
+import (
+	"context"
+	"errors"
+	"math"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/coocood/freecache"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/breakwater/breakwater/internal/leaktest"
+	"github.com/breakwater/breakwater/internal/redistest"
+	"github.com/breakwater/breakwater/store"
+	"github.com/breakwater/breakwater/store/gocache"
+)
+
+func TestMain(m *testing.M) { leaktest.Main(m) }
+
+const binary = "\x00\xff entry \r\n"
+
+func set(t *testing.T, tier store.Tier, key string, ttl time.Duration) {
+	t.Helper()
+	if err := tier.Set(t.Context(), key, []byte(binary), ttl); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func wantHit(t *testing.T, tier store.Tier, key string) {
+	t.Helper()
+	if got, err := tier.Get(t.Context(), key); err != nil || string(got) != binary {
+		t.Fatalf("Get(%q) = %q, %v; want %q", key, got, err, binary)
+	}
+}
+
+func wantMiss(t *testing.T, tier store.Tier, key string) {
+	t.Helper()
+	if got, err := tier.Get(t.Context(), key); !errors.Is(err, store.ErrMiss) {
+		t.Fatalf("Get(%q) = %q, %v; want a miss", key, got, err)
+	}
+}
+
+func TestMissThenHitOnEveryKindOfCache(t *testing.T) {
+	remote := redisStore{redistest.Start(t).Client()}
+	for name, cache := range map[string]gocache.Cache[option]{
+		"freecache": newMemoryStore(),
+		"redis":     remote,
+		"chain":     &chain{upper: newMemoryStore(), lower: remote},
+	} {
+		t.Run(name, func(t *testing.T) {
+			tier := gocache.New(cache, withExpiration)
+			wantMiss(t, tier, name)
+			set(t, tier, name, time.Minute)
+			wantHit(t, tier, name)
+		})
+	}
+}
+
+func TestChainServesWhatItCannotPromote(t *testing.T) {
+	remote := redisStore{redistest.Start(t).Client()}
+	set(t, gocache.New(remote, withExpiration), "k", time.Minute)
+
+	both := &chain{upper: newMemoryStore(), lower: remote}
+	for range 2 {
+		wantHit(t, gocache.New(both, withExpiration), "k")
+		both.refills.Wait()
+	}
+}
+
+func TestEntryOutlivesItsTTLAndThenExpires(t *testing.T) {
+	for _, ttl := range []time.Duration{0, 1, 300 * time.Millisecond, time.Second, 1900 * time.Millisecond} {
+		t.Run(ttl.String(), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				tier := gocache.New(newMemoryStore(), withExpiration)
+				time.Sleep(950 * time.Millisecond) // freecache's second is nearly over
+				set(t, tier, "k", ttl)
+				time.Sleep(ttl)
+				wantHit(t, tier, "k")
+				time.Sleep(2 * time.Second)
+				wantMiss(t, tier, "k")
+			})
+		})
+	}
+}
+
+func TestLongestTTLDoesNotOverflow(t *testing.T) {
+	var got time.Duration
+	set(t, gocache.New(newMemoryStore(), func(d time.Duration) option {
+		got = d
+		return withExpiration(time.Hour)
+	}), "k", math.MaxInt64)
+	if got != math.MaxInt64 {
+		t.Errorf("expiration = %v; want the longest duration", got)
+	}
+}
+
+func TestRefusedValueLeavesNoOlderOne(t *testing.T) {
+	for name, cache := range map[string]gocache.Cache[option]{
+		"freecache": newMemoryStore(),
+		"chain":     &chain{upper: newMemoryStore(), lower: redisStore{redistest.Start(t).Client()}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			tier := gocache.New(cache, withExpiration)
+			set(t, tier, "k", time.Minute)
+			err := tier.Set(t.Context(), "k", make([]byte, 2*largestInMemory), time.Minute)
+			if !errors.Is(err, freecache.ErrLargeEntry) {
+				t.Errorf("Set = %v; want freecache's refusal", err)
+			}
+			wantMiss(t, tier, "k")
+		})
+	}
+}
+
+func TestFailureIsNotAMiss(t *testing.T) {
+	server := redistest.Start(t)
+	tier := gocache.New(redisStore{server.Client()}, withExpiration)
+	server.Close()
+	if _, err := tier.Get(t.Context(), "k"); !errors.Is(err, redis.ErrClosed) {
+		t.Errorf("Get = %v; want the client's error", err)
+	}
+}
+
+// constant is a cache that answers every Get with one value.
+type constant struct {
+	memoryStore
+	value any
+}
+
+func (c constant) Get(context.Context, any) (any, error) { return c.value, nil }
+
+func TestNilValueIsAMiss(t *testing.T) {
+	wantMiss(t, gocache.New(constant{}, withExpiration), "k")
+}
+
+func TestValueOfAnotherTypeIsNamed(t *testing.T) {
+	_, err := gocache.New(constant{value: 1.5}, withExpiration).Get(t.Context(), "k")
+	if err == nil || !strings.Contains(err.Error(), "float64") {
+		t.Errorf("Get = %v; want an error that names the type", err)
+	}
+}
+
+func TestMissingArgumentPanicsAtOnce(t *testing.T) {
+	defer func() {
+		if message, _ := recover().(string); !strings.Contains(message, "WithExpiration") {
+			t.Errorf("panic = %q; want one that names the mend", message)
+		}
+	}()
+	gocache.New[option](newMemoryStore(), nil)
+}
