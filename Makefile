@@ -1,0 +1,48 @@
+GOLANGCI_LINT_VERSION := v2.15.0
+
+# The version is in the path, so that changing it installs the new one.
+TOOLS         := $(CURDIR)/bin/$(GOLANGCI_LINT_VERSION)
+GOLANGCI_LINT := "$(TOOLS)/golangci-lint"
+TAGS          := valkey,chromium,soak
+
+.PHONY: test test-valkey test-page test-alerts lint redis-server
+
+# Every module, under the race detector, against real Redis processes.
+test: redis-server
+	go test -race work
+
+# Adds the tests that run on Valkey. Needs valkey-server on PATH.
+test-valkey: redis-server
+	go test -race -tags valkey ./...
+
+# The status page in a headless browser. Needs chromium on PATH.
+test-page: redis-server
+	go test -race -tags chromium ./middleware/admin/...
+
+# Needs promtool, which comes with Prometheus.
+test-alerts:
+	promtool test rules middleware/metrics/alerts_test.yml
+
+lint:
+	go build work
+	go vet -tags $(TAGS) work
+	test -x $(GOLANGCI_LINT) || GOBIN="$(TOOLS)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+	go list -m -f '{{.Dir}}' | { \
+		status=0; \
+		while read -r module; do (cd "$$module" && $(GOLANGCI_LINT) run ./...) || status=1; done; \
+		exit $$status; \
+	}
+
+# Installs redis-server if it is missing.
+redis-server:
+	@has() { command -v "$$1" >/dev/null; }; \
+	has redis-server && exit 0; \
+	echo "The tests need redis-server, which is missing. Installing it with the system's package manager."; \
+	sudo=; [ "$$(id -u)" = 0 ] || sudo=sudo; \
+	if has apt-get; then $$sudo apt-get update && $$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y redis-server; \
+	elif has dnf; then $$sudo dnf install -y /usr/bin/redis-server; \
+	elif has apk; then $$sudo apk add redis; \
+	elif has pacman; then $$sudo pacman -S --noconfirm redis; \
+	elif has brew; then brew install redis; \
+	fi; \
+	has redis-server || { echo "Could not install redis-server. Put Redis 7 or later on PATH, then try again." >&2; exit 1; }
