@@ -11,9 +11,9 @@ TAGS          := valkey,chromium,soak
 test: redis-server
 	go test -race work
 
-# Adds the tests that run on Valkey. Needs valkey-server on PATH.
+# The packages that have tests on Valkey. Needs valkey-server on PATH.
 test-valkey: redis-server
-	go test -race -tags valkey ./...
+	go test -race -tags valkey $(sort $(dir $(shell grep -rl --include='*_test.go' '^//go:build.*valkey' .)))
 
 # The status page in a headless browser. Needs chromium on PATH.
 test-page: redis-server

@@ -166,9 +166,9 @@ func TestOneTrialPerPauseUntilTheStoreAnswers(t *testing.T) {
 			t.Fatalf("%d trials; want 1", n)
 		}
 
-		time.Sleep(pause - 1)
+		time.Sleep(pause - time.Nanosecond)
 		want(t, call(l, answer), ErrDown)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		want(t, call(l, answer), nil)
 		wantUp(t, l, true)
 	})

@@ -26,6 +26,7 @@ func TestFailoverToDetachedReplicaLosesLaterWrites(t *testing.T) {
 		return client.Set(t.Context(), "other", "v", 0).Err() == nil
 	})
 	want(t, client, "k", "old")
+	want(t, client, "other", "v")
 }
 
 func TestClusterSpreadsKeysOverThreeMasters(t *testing.T) {
