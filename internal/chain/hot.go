@@ -1,0 +1,180 @@
+package chain
+
+import (
+	"iter"
+	"math"
+	"math/bits"
+	"math/rand/v2"
+	"sync/atomic"
+
+	"github.com/breakwater/breakwater/internal/entry"
+)
+
+const (
+	hitHeat      = 16          // what one hit adds
+	hotHeat      = 4 * hitHeat // from here a key is hot
+	coolingShift = 3           // each second takes an eighth away
+	steadyHeat   = 7.5 * hitHeat
+
+	bytesPerSlot  = 2048
+	maxSlots      = 1 << 16
+	itemOverhead  = 64
+	promoteEffort = 8 // items that a hot key may weaken to make room
+)
+
+// An item is a decoded entry in the hot table.
+type item struct {
+	entry.Entry
+	key  string
+	hash uint64
+	size int
+	sole bool // too large for freecache, so this is the only copy in memory
+
+	// checked is the last tick at which the entry was current and not doubted.
+	// Moving it forward keeps a hit down to one comparison.
+	checked atomic.Uint64
+	heat    atomic.Uint64
+}
+
+// touch counts a hit and reports whether the key is hot. The hotter the key,
+// the rarer and larger the additions, so that cores do not fight over the count.
+func (it *item) touch() bool {
+	heat := it.heat.Load()
+	if step := uint64(1) << bits.Len64(heat/(128*hitHeat)); step == 1 || rand.Uint64()&(step-1) == 0 {
+		it.heat.Add(step * hitHeat)
+	}
+	return heat >= hotHeat
+}
+
+// weaken halves the heat, and reports whether less than one hit's worth is left.
+func (it *item) weaken() bool {
+	heat := it.heat.Load() / 2
+	it.heat.Store(heat)
+	return heat < hitHeat
+}
+
+// hotTable is a two-way set-associative table, bounded in bytes. Readers take
+// no lock; writers hold Memory.mu.
+type hotTable struct {
+	slots  []atomic.Pointer[item]
+	budget int
+	used   atomic.Int64
+	hand   int // where the search for room goes on
+}
+
+func newHotTable(budget int) *hotTable {
+	slots := min(1<<(bits.Len(uint(budget/bytesPerSlot))-1), maxSlots)
+	return &hotTable{slots: make([]atomic.Pointer[item], slots), budget: budget}
+}
+
+func (t *hotTable) ways(hash uint64) [2]*atomic.Pointer[item] {
+	i := hash & uint64(len(t.slots)-1)
+	return [2]*atomic.Pointer[item]{&t.slots[i], &t.slots[i^1]}
+}
+
+func (t *hotTable) get(hash uint64, key []byte) (*item, *atomic.Pointer[item]) {
+	for _, slot := range t.ways(hash) {
+		if it := slot.Load(); it != nil && it.hash == hash && it.key == string(key) {
+			return it, slot
+		}
+	}
+	return nil, nil
+}
+
+// coldest returns the way that is empty, or else has least to lose.
+func (t *hotTable) coldest(hash uint64) *atomic.Pointer[item] {
+	ways := t.ways(hash)
+	a, b := ways[0].Load(), ways[1].Load()
+	switch {
+	case a == nil:
+		return ways[0]
+	case b == nil, a.sole && !b.sole, a.sole == b.sole && b.heat.Load() < a.heat.Load():
+		return ways[1]
+	}
+	return ways[0]
+}
+
+// challenge weakens the item that stands in a key's way, and returns its slot
+// if it gave in. An item that is hit more often than it is challenged stays.
+func (t *hotTable) challenge(hash uint64) *atomic.Pointer[item] {
+	slot := t.coldest(hash)
+	if it := slot.Load(); it != nil && (it.sole || !it.weaken()) {
+		return nil
+	}
+	return slot
+}
+
+// store takes in an entry that has just been loaded. It inherits the place and
+// heat of the one it replaces. Otherwise only traffic earns a taken slot,
+// unless the entry has nowhere else to go.
+func (t *hotTable) store(key []byte, it *item) {
+	effort := 0
+	old, slot := t.get(it.hash, key)
+	if old != nil {
+		it.heat.Store(old.heat.Load())
+		effort = promoteEffort
+	} else if slot = t.coldest(it.hash); slot.Load() != nil && !it.sole {
+		return
+	}
+	if it.sole {
+		effort = math.MaxInt
+	}
+	t.put(slot, it, effort)
+}
+
+func (t *hotTable) delete(hash uint64, key []byte) {
+	if it, slot := t.get(hash, key); it != nil {
+		t.set(slot, nil)
+	}
+}
+
+// put replaces a slot's item if it fits, after weakening up to effort others.
+func (t *hotTable) put(slot *atomic.Pointer[item], it *item, effort int) {
+	fits := func() bool {
+		return int(t.used.Load())-sizeOf(slot.Load())+it.size <= t.budget
+	}
+	for effort > 0 && it.size <= t.budget && !fits() {
+		t.hand = (t.hand + 1) % len(t.slots)
+		if other := t.slots[t.hand].Load(); other != nil {
+			if effort--; other.weaken() {
+				t.set(&t.slots[t.hand], nil)
+			}
+		}
+	}
+	if !fits() {
+		it = nil
+	}
+	t.set(slot, it)
+}
+
+func (t *hotTable) set(slot *atomic.Pointer[item], it *item) {
+	t.used.Add(int64(sizeOf(it) - sizeOf(slot.Swap(it))))
+}
+
+// cool lets a second pass: heat fades, and items past use leave.
+func (t *hotTable) cool(now int64) {
+	for slot, it := range t.all() {
+		if now >= it.Keep {
+			t.set(slot, nil)
+		} else if heat := it.heat.Load(); heat > 0 {
+			it.heat.Store(heat - max(1, heat>>coolingShift))
+		}
+	}
+}
+
+func (t *hotTable) all() iter.Seq2[*atomic.Pointer[item], *item] {
+	return func(yield func(*atomic.Pointer[item], *item) bool) {
+		for i := range t.slots {
+			if it := t.slots[i].Load(); it != nil && !yield(&t.slots[i], it) {
+				return
+			}
+		}
+	}
+}
+
+func sizeOf(it *item) int {
+	if it == nil {
+		return 0
+	}
+	return it.size
+}
