@@ -47,9 +47,9 @@ type Rule struct{ rule validate.Rule }
 // [Params.Path], it lets one policy serve both /products and /products/{id}.
 func (r Rule) Optional() Rule { return Rule{r.rule.Optional()} }
 
-// Int accepts a decimal integer from min to max inclusive. The canonical form
+// Int accepts a decimal integer from lo to hi inclusive. The canonical form
 // has no plus sign and no leading zeros.
-func Int(min, max int64) Rule { return Rule{validate.Int(min, max)} }
+func Int(lo, hi int64) Rule { return Rule{validate.Int(lo, hi)} }
 
 // Bool accepts the spellings of [strconv.ParseBool]. The canonical forms are
 // "true" and "false".
@@ -61,8 +61,8 @@ func UUID() Rule { return Rule{validate.UUID()} }
 // Enum accepts exactly the given values. Case matters.
 func Enum(values ...string) Rule { return Rule{validate.Enum(values...)} }
 
-// Length accepts valid UTF-8 of min to max characters (code points) inclusive.
-func Length(min, max int) Rule { return Rule{validate.Length(min, max)} }
+// Length accepts valid UTF-8 of lo to hi characters (code points) inclusive.
+func Length(lo, hi int) Rule { return Rule{validate.Length(lo, hi)} }
 
 // Pattern accepts valid UTF-8 that the [regexp] expression matches as a whole.
 func Pattern(expr string) Rule { return Rule{validate.Pattern(expr)} }

@@ -65,15 +65,18 @@ func jsonName(field reflect.StructField) string {
 
 // divesToStruct returns a dive for each list or map between t and a struct.
 func divesToStruct(t reflect.Type) string {
-	var levels []reflect.Type
-	for ; isContainer(t) && !slices.Contains(levels, t); t = indirect(t.Elem()) {
-		levels = append(levels, t)
+	var tags []string
+	for seen := map[reflect.Type]bool{}; isContainer(t) && !seen[t]; t = indirect(t.Elem()) {
+		seen[t] = true
+		tags = append(tags, "dive")
+		if t.Elem().Kind() == reflect.Pointer {
+			tags = append(tags, "required") // null would skip the struct's tags
+		}
 	}
 	if t.Kind() != reflect.Struct {
 		return ""
 	}
-	// required, because a null element would skip its struct's tags.
-	return strings.TrimSuffix(strings.Repeat("dive,required,", len(levels)), ",")
+	return strings.Join(tags, ",")
 }
 
 // WantsBody reports whether r's body must be given to CheckBody.
@@ -174,7 +177,11 @@ func (b *Body) checkTags(value reflect.Value, misfits []Problem) []Problem {
 			break
 		}
 		name := b.path(failure)
-		if !slices.ContainsFunc(misfits, func(p Problem) bool { return within(name, p.Name) }) {
+		// A misfit is left zero, which can make the struct around it look missing.
+		explains := func(misfit Problem) bool {
+			return within(name, misfit.Name) || failure.Tag() == "required" && within(misfit.Name, name)
+		}
+		if !slices.ContainsFunc(misfits, explains) {
 			problems = append(problems, newProblem(inBody, name, explain(failure)))
 		}
 	}
@@ -193,8 +200,8 @@ func (b *Body) path(failure validator.FieldError) string {
 // one way and findMisfits the other.
 func within(path, parent string) bool {
 	levels := func(path string) []string {
-		return strings.FieldsFunc(path, func(r rune) bool { return r == '.' || r == '[' || r == ']' })
+		return strings.FieldsFunc(clip(path, maxName), func(r rune) bool { return r == '.' || r == '[' || r == ']' })
 	}
-	inner, outer := levels(clip(path, maxName)), levels(parent)
+	inner, outer := levels(path), levels(parent)
 	return len(inner) >= len(outer) && slices.EqualFunc(inner[:len(outer)], outer, strings.EqualFold)
 }

@@ -10,16 +10,16 @@ import (
 const tokenChars = "!#$%&'*+-.^_`|~0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 
 // keyHeaders gives each param the key under which net/http files its header.
-func keyHeaders(params []param) error {
+func keyHeaders(field string, params []param) error {
 	names := map[string]string{}
 	for i := range params {
 		p := &params[i]
 		if strings.Trim(p.name, tokenChars) != "" {
-			return fmt.Errorf("Header[%q]: no header can have this name: use letters, digits and hyphens", p.name)
+			return fmt.Errorf("%s[%q]: no header can have this name: use letters, digits and hyphens", field, p.name)
 		}
 		p.key = http.CanonicalHeaderKey(p.name)
 		if other, ok := names[p.key]; ok {
-			return fmt.Errorf("Header[%q]: %q is the same header: keep one rule", p.name, other)
+			return fmt.Errorf("%s[%q]: %q is the same header: keep one rule", field, p.name, other)
 		}
 		names[p.key] = p.name
 	}

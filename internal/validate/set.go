@@ -56,7 +56,7 @@ func Compile(spec Spec) (*Set, error) {
 	if s.header, err = compileParams("Header", spec.Header); err != nil {
 		return nil, err
 	}
-	if err = keyHeaders(s.header); err != nil {
+	if err = keyHeaders("Header", s.header); err != nil {
 		return nil, err
 	}
 	if s.body.err != nil {

@@ -1,0 +1,250 @@
+package origin
+
+import (
+	"errors"
+	"runtime"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+// call runs one call to its end, and gives hystrix a chance to count it.
+func call(t *testing.T, b *Breaker, key uint64, verdict Verdict) {
+	t.Helper()
+	p := acquire(t, b, key)
+	p.Release()
+	p.Report(verdict)
+	runtime.Gosched()
+}
+
+// awaitOpen asks for slots, reporting nothing, until hystrix has caught up.
+// It counts tries because a bubble's clock stands still meanwhile.
+func awaitOpen(t *testing.T, b *Breaker) {
+	t.Helper()
+	for range 10_000_000 {
+		p, err := b.TryAcquire(0)
+		if errors.Is(err, ErrOpen) {
+			return
+		}
+		if err == nil {
+			p.Release()
+		}
+		runtime.Gosched()
+	}
+	t.Fatal("the circuit did not open")
+}
+
+// trip opens the circuit with the default MinCalls of failures, each of its own key.
+func trip(t *testing.T, b *Breaker) {
+	t.Helper()
+	for key := range uint64(defaultMinCalls) {
+		if p, err := b.TryAcquire(1000 + key); err == nil {
+			p.Release()
+			p.Report(Failure)
+		}
+	}
+	awaitOpen(t, b)
+}
+
+func TestOneProbeRunsThenTheCircuitReopensThenCloses(t *testing.T) {
+	inBubble(t, Config{}, func(t *testing.T, b *Breaker) {
+		trip(t, b)
+		time.Sleep(2 * time.Second)
+		if got := b.RetryAfter(); got != 3*time.Second || b.StartRefresh() {
+			t.Errorf("during the pause: RetryAfter() = %v, want 3s and no refresh", got)
+		}
+		refused(t, b, 1, ErrOpen, 0)
+
+		time.Sleep(3 * time.Second)
+		if !b.Stats().Open || b.RetryAfter() != time.Second || !b.StartRefresh() {
+			t.Error("after the pause: want it open, with a refresh free to probe")
+		}
+		probe := acquire(t, b, 1)
+		for key := range uint64(20) {
+			refused(t, b, key, ErrOpen, 0)
+		}
+		time.Sleep(time.Second)
+		probe.Release()
+		refused(t, b, 2, ErrOpen, 0) // the verdict may still come
+		probe.Report(Timeout)
+		probe.Report(Success)
+		if got := b.RetryAfter(); got != defaultPause {
+			t.Errorf("after a failed probe: RetryAfter() = %v", got)
+		}
+
+		time.Sleep(defaultPause)
+		for range 100 {
+			call(t, b, 2, Success)
+		}
+		if b.Stats().Open || b.RetryAfter() != time.Second {
+			t.Error("still open after a good probe")
+		}
+	})
+}
+
+func TestSameKeysOpenTheCircuitAgainAfterItCloses(t *testing.T) {
+	inBubble(t, Config{Pause: time.Second}, func(t *testing.T, b *Breaker) {
+		for range 20 {
+			trip(t, b)
+			time.Sleep(time.Second)
+			call(t, b, 0, Success)
+		}
+	})
+}
+
+func TestTimeoutsOpenTheCircuitAtTheConfiguredShare(t *testing.T) {
+	inBubble(t, Config{FailurePercent: 25, MinCalls: 40}, func(t *testing.T, b *Breaker) {
+		for range 75 {
+			call(t, b, 0, Success)
+		}
+		for range 24 {
+			call(t, b, 0, Timeout)
+		}
+		for range 1000 {
+			acquire(t, b, 0).Release()
+			runtime.Gosched()
+		}
+		call(t, b, 0, Timeout)
+		awaitOpen(t, b)
+	})
+}
+
+func TestClientsThatLeaveNeitherOpenTheCircuitNorDiluteFailures(t *testing.T) {
+	inBubble(t, Config{}, func(t *testing.T, b *Breaker) {
+		for range 500 {
+			acquire(t, b, 0).Release()
+			runtime.Gosched()
+		}
+		trip(t, b)
+	})
+}
+
+func TestBrokenKeysWeighOncePerWindow(t *testing.T) {
+	inBubble(t, Config{}, func(t *testing.T, b *Breaker) {
+		for i := range uint64(1000) {
+			call(t, b, 1+i%3, Failure)
+		}
+		if got := b.circuit.tally.calls; got != 3 {
+			t.Errorf("%d failures counted, want 3", got)
+		}
+		time.Sleep(window)
+		call(t, b, 1, Failure)
+		if got := b.circuit.tally.calls; got != 4 {
+			t.Errorf("%d failures counted after a window, want 4", got)
+		}
+	})
+}
+
+func TestOneKeyCannotOpenEvenTheTouchiestCircuit(t *testing.T) {
+	inBubble(t, Config{MinCalls: 1, FailurePercent: 1}, func(t *testing.T, b *Breaker) {
+		for range 500 {
+			call(t, b, 1, Failure)
+			time.Sleep(100 * time.Millisecond)
+		}
+		call(t, b, 2, Failure)
+		awaitOpen(t, b)
+	})
+}
+
+func TestMemoryOfFailedKeysIsBounded(t *testing.T) {
+	counts := tally{blamed: map[uint64]time.Time{}}
+	for key := range uint64(3 * maxBlamed) {
+		if !counts.blame(time.Now(), key) || len(counts.blamed) > maxBlamed {
+			t.Fatalf("key %d was not counted, or %d keys are held", key, len(counts.blamed))
+		}
+	}
+}
+
+func TestBusyBrokenKeyCannotTakeEveryProbe(t *testing.T) {
+	inBubble(t, Config{}, func(t *testing.T, b *Breaker) {
+		trip(t, b)
+		probes := 0
+		for range 60 {
+			time.Sleep(time.Second)
+			if p, err := b.TryAcquire(1); err == nil {
+				p.Report(Failure)
+				p.Release()
+				probes++
+			}
+		}
+		if probes != 6 {
+			t.Errorf("alone, the key got %d probes in a minute, want one per two pauses", probes)
+		}
+		time.Sleep(defaultPause)
+		call(t, b, 1, Failure)
+		call(t, b, 2, Success) // a rare visitor, at the worst moment
+		if b.Stats().Open {
+			t.Error("still open")
+		}
+	})
+}
+
+func TestStragglersNeitherCloseNorReopenTheCircuit(t *testing.T) {
+	inBubble(t, Config{}, func(t *testing.T, b *Breaker) {
+		var stragglers []*Permit
+		for range 40 {
+			stragglers = append(stragglers, acquire(t, b, 0))
+		}
+		trip(t, b)
+		stragglers[0].Report(Success)
+		refused(t, b, 0, ErrOpen, 0)
+
+		time.Sleep(defaultPause)
+		call(t, b, 0, Success)
+		for _, p := range stragglers {
+			p.Report(Timeout)
+		}
+		if got := b.circuit.tally.calls; got != 1 {
+			t.Errorf("%d calls counted, want the probe alone", got)
+		}
+	})
+}
+
+func TestOpeningRefusesTheQueueAndTheProbeWaitsForASlot(t *testing.T) {
+	inBubble(t, Config{MaxConcurrent: 2, MinCalls: 2}, func(t *testing.T, b *Breaker) {
+		first, second := acquire(t, b, 1), acquire(t, b, 2)
+		waiting := enqueue(t.Context(), b)
+		first.Report(Timeout)
+		second.Report(Timeout)
+		awaitOpen(t, b)
+		synctest.Wait()
+		if len(waiting) == 0 || !errors.Is(<-waiting, ErrOpen) {
+			t.Fatal("the queued call was not refused at once")
+		}
+
+		time.Sleep(defaultPause)
+		refused(t, b, 3, ErrOpen, 0)
+		first.Release()
+		call(t, b, 3, Success)
+		if got := b.Stats(); got != (Stats{Running: 1, Capacity: 2}) {
+			t.Errorf("Stats() = %+v", got)
+		}
+	})
+}
+
+func TestProbeWithoutAVerdictIsReplaced(t *testing.T) {
+	inBubble(t, Config{}, func(t *testing.T, b *Breaker) {
+		trip(t, b)
+		time.Sleep(defaultPause)
+		acquire(t, b, 1).Release() // its client left
+		time.Sleep(defaultPause)
+		acquire(t, b, 2) // hangs
+		time.Sleep(defaultPause)
+		refused(t, b, 3, ErrOpen, 0)
+		time.Sleep(defaultTimeout)
+		call(t, b, 3, Success)
+	})
+}
+
+func TestBreakersDoNotShareACircuit(t *testing.T) {
+	other, err := New(Config{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	inBubble(t, Config{}, func(t *testing.T, b *Breaker) {
+		trip(t, b)
+		if other.circuit.tally.hystrix.IsOpen() {
+			t.Error("the other breaker's hystrix circuit opened")
+		}
+	})
+}
