@@ -50,6 +50,9 @@ func PerRoute(rate string) Rule { return Rule(ratelimit.PerRoute(rate)) }
 // still holds some. An instance that has refused a client does not call Redis
 // for it again until the window ends.
 //
+// Batches save calls for busy keys, such as a route; a key that gets only a few
+// requests a second still costs a call for most of them.
+//
 // Without Redis, or while it is away, each instance applies the whole limit by
 // itself.
 func (r Rule) Shared() Rule { return Rule(ratelimit.Rule(r).Shared()) }

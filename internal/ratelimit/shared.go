@@ -29,8 +29,8 @@ type sharedStore struct {
 type batch struct {
 	held int64
 
-	size      int64 // of the last grant
-	served    int64 // requests passed since
+	size      int64 // of recent grants
+	served    int64 // requests passed since the last one
 	claimedAt int64
 
 	pending *pending // the one claim under way, if any
@@ -48,12 +48,14 @@ func (st *sharedStore) take(who identity, q quota, now int64, budget *link.Budge
 	defer s.mu.Unlock()
 
 	// The lock is released around each wait, so each turn finds the window anew.
-	for reachable := true; ; {
+	reachable, given := true, *budget
+	for {
 		w := openBatch(s, key, q, now)
 		b := w.state
+		end := min(w.end, now+q.period)
 		switch {
 		case w.used-b.held >= q.limit:
-			return q.verdict(false, q.limit, w.end)
+			return q.verdict(false, q.limit, end)
 		case b.held > 0:
 			b.held--
 		case !reachable:
@@ -63,10 +65,15 @@ func (st *sharedStore) take(who identity, q quota, now int64, budget *link.Budge
 			continue
 		default:
 			reachable = st.refill(s, key, who, q, now, budget)
+			if w = s.find(key); reachable && w.used >= q.limit {
+				// Redis read its clock at some point of our wait. Reckon a spent window
+				// from the end of the wait, or clients would be told to return too soon.
+				w.end += time.Duration(given - *budget).Milliseconds()
+			}
 			continue
 		}
 		b.served++
-		return q.verdict(true, w.used-b.held, w.end)
+		return q.verdict(true, w.used-b.held, end)
 	}
 }
 
@@ -115,7 +122,8 @@ func (st *sharedStore) refill(s *set[*batch], key uint64, who identity, q quota,
 	w.end, w.used = end, g.used
 	b.held += g.size
 	if g.size > 0 {
-		b.size, b.served, b.claimedAt = g.size, 0, now
+		// The small grants at the end of a window do not mean that demand is gone.
+		b.size, b.served, b.claimedAt = max(g.size, b.size*3/4), 0, now
 	}
 	return true
 }
