@@ -7,6 +7,7 @@ package link
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -16,6 +17,7 @@ import (
 const (
 	tripAfter = 3                      // failures in a row that open the circuit
 	pause     = 500 * time.Millisecond // between trial calls while it is open
+	fairTime  = 2 * time.Millisecond   // missing a shorter deadline is not held against the store
 
 	// Calls in flight, abandoned ones included. Upkeep has places of its own,
 	// so that requests stuck on a dead connection cannot prevent recovery.
@@ -70,10 +72,12 @@ func Call[T any](l *Link, budget *Budget, fn func(context.Context) (T, error)) (
 	if !l.admit() {
 		return zero, ErrDown
 	}
-	start := time.Now()
-	value, err := run(context.Background(), l.calls, time.Duration(*budget), fn)
+	start, allowed := time.Now(), time.Duration(*budget)
+	value, err := run(context.Background(), l.calls, allowed, fn)
 	*budget -= Budget(time.Since(start))
-	l.record(err)
+	if allowed >= fairTime || !errors.Is(err, ErrSlow) {
+		l.record(err)
+	}
 	return value, err
 }
 
@@ -104,9 +108,15 @@ func run[T any](ctx context.Context, places chan struct{}, timeout time.Duration
 	}
 	done := make(chan result, 1)
 	go func() {
-		value, err := fn(ctx)
-		<-places
-		done <- result{value, err}
+		var r result
+		defer func() {
+			if v := recover(); v != nil { // the store may be the user's own code
+				r.err = fmt.Errorf("the store panicked: %v", v)
+			}
+			<-places
+			done <- r
+		}()
+		r.value, r.err = fn(ctx)
 	}()
 	select {
 	case r := <-done:

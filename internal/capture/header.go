@@ -1,0 +1,99 @@
+package capture
+
+import (
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/breakwater/breakwater/internal/entry"
+)
+
+// inherit copies outer middleware's headers for a handler to see, except those
+// that decide caching: there, what the handler says must be beyond doubt.
+func inherit(outer http.Header) http.Header {
+	base := make(http.Header, len(outer))
+	for name, values := range outer {
+		switch name {
+		case "Age", "Cache-Control", "Cache-Tag", "Content-Encoding", "Date", "Etag", "Expires", "Last-Modified":
+		default:
+			if !accumulates(name) {
+				base[name] = slices.Clone(values)
+			}
+		}
+	}
+	return base
+}
+
+// accumulates reports whether a handler's values always join the outer ones.
+func accumulates(name string) bool {
+	return name == "Vary" || name == "Set-Cookie" || name == "Link" || name == "Cache-Status"
+}
+
+// changes returns what a handler did to base, with the lines of Cache-Tag apart.
+func changes(base, now http.Header) (fields []entry.Field, tags []string) {
+	for _, name := range slices.Sorted(maps.Keys(now)) {
+		values := slices.Clip(slices.Clone(now[name]))
+		before, inherited := base[name]
+		switch {
+		case strings.EqualFold(name, "Cache-Tag"):
+			tags = append(tags, values...)
+		case strings.HasPrefix(name, http.TrailerPrefix), inherited && slices.Equal(before, values):
+		case len(before) > 0 && len(values) > len(before) && slices.Equal(before, values[:len(before)]):
+			fields = append(fields, entry.Field{Name: name, Values: values[len(before):], Add: true})
+		case strings.EqualFold(name, "Etag"):
+			fields = append(fields, entry.Field{Name: "Etag", Values: values})
+		default:
+			fields = append(fields, entry.Field{Name: name, Values: values, Add: accumulates(name)})
+		}
+	}
+	for name := range base {
+		if _, kept := now[name]; !kept {
+			fields = append(fields, entry.Field{Name: name})
+		}
+	}
+	return fields, tags
+}
+
+func trailers(h http.Header) (fields []entry.Field) {
+	for name, values := range h {
+		if strings.HasPrefix(name, http.TrailerPrefix) {
+			fields = append(fields, entry.Field{Name: name, Values: values})
+		}
+	}
+	for _, line := range h["Trailer"] {
+		for name := range strings.SplitSeq(line, ",") {
+			name = http.CanonicalHeaderKey(strings.TrimSpace(name))
+			fields = append(fields, entry.Field{Name: name, Values: h[name]})
+		}
+	}
+	return fields
+}
+
+// Apply replays fields on a response's header. The header shares their values,
+// whose capacity is clipped so that a later Add copies them.
+func Apply(h http.Header, fields []entry.Field) {
+	for i := range fields {
+		if f := &fields[i]; f.Add {
+			Add(h, f.Name, f.Values)
+		} else {
+			h[f.Name] = f.Values
+		}
+	}
+}
+
+// Add joins values to those of a header, leaving out any that it has already.
+func Add(h http.Header, name string, values []string) {
+	outer := h[name]
+	if len(outer) == 0 {
+		h[name] = values
+		return
+	}
+	joined := slices.Clip(outer)
+	for _, v := range values {
+		if !slices.Contains(outer, v) {
+			joined = append(joined, v)
+		}
+	}
+	h[name] = joined
+}
