@@ -1,0 +1,167 @@
+package existence
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"runtime/debug"
+	"time"
+
+	"github.com/breakwater/breakwater/internal/bloom"
+	"github.com/breakwater/breakwater/internal/fleet"
+	"github.com/breakwater/breakwater/internal/link"
+)
+
+const (
+	// How long to wait for Redis before scanning alone. Without it, a hiccup
+	// would send every instance to the database.
+	patience  = time.Second
+	pollEvery = 50 * time.Millisecond
+
+	leaseBudget = link.Budget(500 * time.Millisecond)
+)
+
+// rebuild replaces the table with another instance's if there is a fit one, and
+// otherwise scans: for the fleet if it can, alone if it must.
+func (f *Filter) rebuild(ctx context.Context) error {
+	if f.host.Fleet == nil {
+		return f.scan(ctx, fleet.Stamp{})
+	}
+	shelf := f.shelf()
+	released, stop := f.host.Fleet.Watch(shelf.name)
+	defer stop()
+
+	tried := map[uint64]bool{} // snapshots, by id
+	for giveUp := time.Now().Add(patience); time.Now().Before(giveUp); {
+		pause := pollEvery
+		if f.online() {
+			if f.adoptLatest(ctx, shelf, tried) {
+				return nil
+			}
+			budget := leaseBudget
+			lease, err := f.host.Fleet.Acquire(&budget, shelf.name, nil)
+			if lease != nil {
+				defer lease.Release()
+				if f.adoptLatest(ctx, shelf, tried) { // the last holder may have just left one
+					return nil
+				}
+				return f.scan(ctx, lease.Stamp)
+			}
+			if err == nil { // another instance is scanning
+				pause, giveUp = fleet.LeaseTime, time.Now().Add(fleet.LeaseTime+patience)
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-released:
+		case <-time.After(pause):
+		}
+	}
+	return f.scan(ctx, fleet.Stamp{})
+}
+
+// scan builds a table from the user's ids. It shares the table if it has the
+// stamp of a lease.
+func (f *Filter) scan(ctx context.Context, leased fleet.Stamp) error {
+	f.mu.Lock()
+	capacity := f.config.Capacity
+	if f.current != nil {
+		capacity = f.config.capacityFor(f.current.ids)
+	}
+	f.mu.Unlock()
+	t := &table{
+		bloom:  bloom.New(bloom.ShapeFor(capacity, f.config.FalsePositiveRate)),
+		origin: origin{id: rand.Uint64(), capacity: capacity},
+	}
+
+	err := f.build(ctx, t, func() {
+		f.scans++
+		f.heard = max(f.heard, leased.Count)
+		t.scan, t.began, t.horizon = f.scans, f.logCount(), f.logCount()
+	}, func(ctx context.Context) (int, error) {
+		ids, err := f.readIDs(ctx, t.bloom)
+		t.ended = time.Now()
+		return ids, err
+	})
+	switch {
+	case err == nil && leased != (fleet.Stamp{}):
+		if err := f.share(ctx, t, leased.Epoch); err != nil && ctx.Err() == nil {
+			f.host.Logger.Warn("existence filter was not shared; other instances will scan for themselves", "error", err)
+		}
+	case err != nil && ctx.Err() == nil && !errors.Is(err, errMissed):
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.failure = err
+		f.answer(t, err)
+	}
+	return err
+}
+
+// readIDs runs the user's Scan into a filter, and counts its ids.
+func (f *Filter) readIDs(ctx context.Context, into *bloom.Filter) (ids int, err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			f.host.Logger.Error("existence filter's Scan panicked", "panic", p, "stack", string(debug.Stack()))
+			err = fmt.Errorf("scan panicked after %d ids: %v", ids, p)
+		}
+	}()
+	for id, err := range f.config.Scan(ctx) {
+		if err != nil {
+			return ids, fmt.Errorf("scan failed after %d ids: %w", ids, err)
+		}
+		if ctx.Err() != nil {
+			break
+		}
+		into.Add(bloom.Hash(id))
+		ids++
+	}
+	return ids, nil
+}
+
+// build has fill load t, and puts t to use if nothing was missed meanwhile.
+// From the moment that begin runs, under mu, t gets every change.
+func (f *Filter) build(ctx context.Context, t *table, begin func(), fill func(context.Context) (ids int, err error)) error {
+	ctx, abandon := context.WithCancelCause(ctx)
+	defer abandon(nil)
+
+	f.mu.Lock()
+	f.next, f.abandon = t, abandon
+	begin()
+	carried := f.journal.hashes()
+	f.mu.Unlock()
+
+	ids, err := fill(ctx)
+
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.next = nil
+	if ctx.Err() != nil { // whatever fill says: a Scan may end quietly when it is cancelled
+		return context.Cause(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	t.ids += ids
+	old := f.trusted.Load()
+	for _, hash := range carried {
+		if (old == nil || !old.removed.hasHash(hash)) && t.bloom.Add(hash) {
+			t.ids++
+		}
+	}
+	f.install(t)
+	return nil
+}
+
+// install puts a finished table to use. The caller holds mu.
+func (f *Filter) install(t *table) {
+	f.trusted.Store(t)
+	if f.current == nil {
+		close(f.loaded)
+	}
+	f.current, f.failure = t, nil
+	f.rebuilds++
+	f.answer(t, nil)
+	f.host.Logger.Info("existence filter is built", "ids", t.ids, "capacity", t.capacity, "from_snapshot", t.scan == 0)
+}

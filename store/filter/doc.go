@@ -1,0 +1,16 @@
+// Package filter turns away requests for ids that do not exist, before they
+// reach Redis or the database.
+//
+// A [Filter] is a Bloom filter in each process, filled in the background from
+// [Config.Scan]. Create one with middleware.Guard.Filter, and give it to a
+// policy with middleware.Exists. Call [Filter.Add] for every row that you
+// insert: a row inserted without it stays hidden until the next rebuild.
+//
+// Ids are in the canonical form of the parameter's rule: "7" rather than "007",
+// and a UUID in lower case.
+//
+// With Redis, one instance scans and the others start from its snapshot, and
+// changes reach every instance. A filter lets every id through while it loads,
+// while it is out of touch with Redis, and after it may have missed additions
+// until it has been rebuilt.
+package filter
