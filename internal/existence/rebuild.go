@@ -146,7 +146,8 @@ func (f *Filter) build(ctx context.Context, t *table, begin func(), fill func(co
 	t.ids += ids
 	old := f.trusted.Load()
 	for _, hash := range carried {
-		if (old == nil || !old.removed.hasHash(hash)) && t.bloom.Add(hash) {
+		removed := old != nil && (!old.bloom.Has(hash) || old.removed.hasHash(hash))
+		if !removed && t.bloom.Add(hash) {
 			t.ids++
 		}
 	}

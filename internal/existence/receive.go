@@ -58,7 +58,7 @@ func (f *Filter) apply(t *table, at fleet.Stamp, c change) {
 			f.bury(t, c)
 		}
 	case kindRebuild:
-		f.wanted = max(f.wanted, at.Count)
+		f.wanted, f.heard = max(f.wanted, at.Count), max(f.heard, at.Count)
 		f.nudge()
 	}
 }
