@@ -69,7 +69,7 @@ type Filter struct {
 func Start(name string, c Config, h Host) (*Filter, error) {
 	c = c.withDefaults()
 	if err := c.validate(name); err != nil {
-		return nil, fmt.Errorf("filter %q: %w", name, err)
+		return nil, err
 	}
 	h.Logger = h.Logger.With("filter", name)
 	ctx, stop := context.WithCancel(context.Background())
