@@ -10,7 +10,7 @@ import (
 type Field[T any] struct {
 	offset uintptr
 	// Found is false if the struct has no such field of that type, as a newer
-	// version of the framework may not. In must then not be called.
+	// version of the framework may not. Its methods must then not be called.
 	Found bool
 }
 
@@ -22,6 +22,9 @@ func FieldOf[T any](owner reflect.Type, name string) Field[T] {
 
 // In returns the field of the struct at owner, which has the type given to FieldOf.
 func (f Field[T]) In(owner unsafe.Pointer) *T { return (*T)(unsafe.Add(owner, f.offset)) }
+
+// Copy copies the field between two such structs.
+func (f Field[T]) Copy(to, from unsafe.Pointer) { *f.In(to) = *f.In(from) }
 
 // Decode decodes a path parameter of a router that matches on URL.RawPath when
 // there is one, and then leaves its parameters escaped.

@@ -13,16 +13,11 @@ import (
 	"time"
 
 	"github.com/breakwater/breakwater/internal/entry"
+	"github.com/breakwater/breakwater/internal/reason"
 )
 
 // ErrNoClient fails the writes of an answer that cannot be buffered and has nobody to go to.
 var ErrNoClient = errors.New("breakwater: no client is waiting for this answer")
-
-// Reasons for which an answer passes through.
-const (
-	Stream = "stream"
-	Large  = "large"
-)
 
 // Sink is where an answer goes when it cannot wait in the buffer. Its methods
 // are called on the handler's goroutine.
@@ -30,7 +25,7 @@ type Sink interface {
 	// Holds reports whether a flushed answer should stay in the buffer.
 	Holds(Answer) bool
 	// Open returns the client's writer, or nil if there is none. It is called at most once.
-	Open(reason string) http.ResponseWriter
+	Open(a Answer, why reason.Reason) http.ResponseWriter
 }
 
 // Answer is what a handler wrote.
@@ -77,9 +72,9 @@ func (r *Recorder) WriteHeader(status int) {
 	r.answer.Status = status
 	r.snapshot()
 	if status == http.StatusSwitchingProtocols || isStream(r.header.Get("Content-Type")) {
-		r.open(Stream)
+		r.open(reason.Stream)
 	} else if n, _ := strconv.Atoi(r.header.Get("Content-Length")); n > r.limit {
-		r.open(Large)
+		r.open(reason.Large)
 	}
 }
 
@@ -87,7 +82,7 @@ func (r *Recorder) WriteHeader(status int) {
 func (r *Recorder) Write(p []byte) (int, error) {
 	r.WriteHeader(http.StatusOK)
 	if len(r.answer.Body)+len(p) > r.limit {
-		r.open(Large)
+		r.open(reason.Large)
 	}
 	switch {
 	case r.client != nil:
@@ -110,7 +105,7 @@ func (r *Recorder) FlushError() error {
 	if !r.opened && r.sink.Holds(r.answer) {
 		return nil
 	}
-	if r.open(Stream); r.client == nil {
+	if r.open(reason.Stream); r.client == nil {
 		return ErrNoClient
 	}
 	return http.NewResponseController(r.client).Flush()
@@ -118,7 +113,7 @@ func (r *Recorder) FlushError() error {
 
 // Hijack implements http.Hijacker.
 func (r *Recorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	if r.open(Stream); r.client == nil {
+	if r.open(reason.Stream); r.client == nil {
 		return nil, nil, ErrNoClient
 	}
 	return http.NewResponseController(r.client).Hijack()
@@ -173,12 +168,12 @@ func (r *Recorder) Finish() Answer {
 func (r *Recorder) snapshot() { r.answer.Fields, r.answer.Tags = changes(r.base, r.header) }
 
 // open sends what has been recorded, after which writes go straight to the client.
-func (r *Recorder) open(reason string) {
+func (r *Recorder) open(why reason.Reason) {
 	if r.opened {
 		return
 	}
 	r.opened = true
-	if r.client = r.sink.Open(reason); r.client == nil {
+	if r.client = r.sink.Open(r.answer, why); r.client == nil {
 		return
 	}
 	_ = r.passDeadlines() // the handler was told nil when it set them

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/breakwater/breakwater/internal/entry"
+	"github.com/breakwater/breakwater/internal/reason"
 )
 
 // minValidatorTime is the least that an expired entry is kept for revalidation.
@@ -25,19 +26,19 @@ type Rules struct {
 	Partitioned bool
 }
 
-// Personal names why an answer is only for the request that caused it, or is "".
-func (r *Rules) Personal(h http.Header) string {
+// Personal names why an answer is only for the request that caused it, if it is.
+func (r *Rules) Personal(h http.Header) reason.Reason {
 	switch d := parseDirectives(h["Cache-Control"]); {
 	case len(h["Set-Cookie"]) > 0:
-		return "set-cookie"
+		return reason.SetCookie
 	case d.noStore:
-		return "no-store"
+		return reason.NoStore
 	case d.private && !r.Partitioned:
-		return "private"
+		return reason.Private
 	}
 	for name := range Members(h["Vary"]) {
 		if name == "*" {
-			return "vary"
+			return reason.Vary
 		}
 	}
 	return ""

@@ -29,8 +29,9 @@ type Job struct {
 	Tags []tag.Tag // those known before the load
 	// Strict passes the stores and the lease by.
 	Strict bool
-	// Budget is what the request may still spend on remote stores.
-	Budget link.Budget
+	// Budget is what the request may still spend on remote stores. A flight
+	// that leaves the requester's goroutine takes a copy.
+	Budget *link.Budget
 	// Patience bounds the wait for another instance's lease.
 	Patience time.Duration
 	Origin   Origin

@@ -57,7 +57,9 @@ func (f *flight) prepare() (accepted bool) {
 			f.engine.tasks.Done()
 		}
 	}()
-	return f.Origin.Prepare()
+	accepted = f.Origin.Prepare()
+	f.Budget = new(*f.Budget)
+	return accepted
 }
 
 // fly takes the lease, loads, answers everyone here, and then the fleet.
@@ -97,10 +99,10 @@ func (f *flight) contend() (lease *fleet.Lease, r Result, found bool) {
 	released, unwatch := c.Fleet.Watch(name)
 	defer unwatch()
 
-	start, budget := time.Now(), f.Budget
+	start, budget := time.Now(), *f.Budget
 	for c.Shared(f.Tags) {
 		var err error
-		if lease, err = c.Fleet.Acquire(&f.Budget, name, f.Tags); err != nil {
+		if lease, err = c.Fleet.Acquire(f.Budget, name, f.Tags); err != nil {
 			break
 		}
 		if lease != nil { // the last holder may have stored since we looked
@@ -111,7 +113,7 @@ func (f *flight) contend() (lease *fleet.Lease, r Result, found bool) {
 			break
 		}
 		// Redis is answering, so this time went on the holder, not on Redis.
-		f.leaseWait, f.Budget = time.Since(start), budget
+		f.leaseWait, *f.Budget = time.Since(start), budget
 		if r, found = f.look(); found {
 			break
 		}
@@ -142,7 +144,7 @@ func (f *flight) look() (Result, bool) {
 	tick, now := c.Now(), time.Now().UnixMilli()
 	found := c.Get(f.Key, now, new(chain.Scratch))
 	if !f.satisfies(found, now) {
-		fetched := c.Fetch(&f.Budget, f.name(), f.Tags, now)
+		fetched := c.Fetch(f.Budget, f.name(), f.Tags, now)
 		if fetched.Entry != nil && (found.Entry == nil || found.Doubted || fetched.Fresh > found.Fresh) {
 			found = fetched
 			c.Put(f.Key, found.Entry, tick, now)

@@ -1,0 +1,69 @@
+package echo4guard
+
+import (
+	"maps"
+	"reflect"
+	"slices"
+	"sync"
+
+	"github.com/labstack/echo/v4"
+
+	"github.com/breakwater/breakwater/internal/adapter"
+)
+
+// This file is the only one that reaches into Echo.
+var (
+	plainType = reflect.TypeOf(echo.New().NewContext(nil, nil))
+	store     = adapter.FieldOf[echo.Map](plainType.Elem(), "store")
+	lock      = adapter.FieldOf[sync.RWMutex](plainType.Elem(), "lock")
+)
+
+// plain returns Echo's own context: c, or the one that c's type embeds.
+func plain(c echo.Context) (v reflect.Value, ok bool) {
+	for v = reflect.ValueOf(c); v.Type() != plainType; v = v.Elem() {
+		if v = reflect.Indirect(v); v.Kind() != reflect.Struct {
+			return v, false
+		}
+		if v = v.FieldByName("Context"); v.Kind() != reflect.Interface || v.IsNil() {
+			return v, false
+		}
+	}
+	return v, true
+}
+
+func (x *exchange) Forkable() bool {
+	_, found := plain(x.c)
+	return found && store.Found && lock.Found && (x.wrap != nil || reflect.TypeOf(x.c) == plainType)
+}
+
+func (x *exchange) Fork() adapter.Fork {
+	c := x.c.Echo().NewContext(x.c.Request(), nil)
+	c.SetPath(x.c.Path())
+	c.SetParamNames(slices.Clone(x.c.ParamNames())...)
+	c.SetParamValues(x.c.ParamValues()...)
+	c.SetHandler(x.c.Handler())
+	c.SetLogger(x.c.Logger())
+	copyValues(c, x.c)
+	if x.wrap != nil {
+		return fork{&exchange{c: x.wrap(x.c, c), next: x.next}, c}
+	}
+	return fork{&exchange{c: c, next: x.next}, c}
+}
+
+type fork struct {
+	*exchange
+	plain echo.Context
+}
+
+func (f fork) Join(to adapter.Exchange) { copyValues(to.(*exchange).c, f.plain) }
+
+func copyValues(to, from echo.Context) {
+	v, _ := plain(from)
+	mu := lock.In(v.UnsafePointer())
+	mu.RLock()
+	values := maps.Clone(*store.In(v.UnsafePointer()))
+	mu.RUnlock()
+	for key, value := range values {
+		to.Set(key, value)
+	}
+}

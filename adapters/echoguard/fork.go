@@ -1,0 +1,53 @@
+package echoguard
+
+import (
+	"maps"
+	"reflect"
+	"sync"
+	"unsafe"
+
+	"github.com/labstack/echo/v5"
+
+	"github.com/breakwater/breakwater/internal/adapter"
+)
+
+// This file is the only one that reaches into Echo.
+var (
+	handler = adapter.FieldOf[echo.HandlerFunc](reflect.TypeFor[echo.Context](), "handler")
+	route   = adapter.FieldOf[*echo.RouteInfo](reflect.TypeFor[echo.Context](), "route")
+	store   = adapter.FieldOf[map[string]any](reflect.TypeFor[echo.Context](), "store")
+	lock    = adapter.FieldOf[sync.RWMutex](reflect.TypeFor[echo.Context](), "lock")
+)
+
+// routeOf avoids RouteInfo, which allocates.
+func routeOf(c *echo.Context) *echo.RouteInfo {
+	if route.Found {
+		return *route.In(unsafe.Pointer(c))
+	}
+	return new(c.RouteInfo())
+}
+
+func (x *exchange) Forkable() bool { return handler.Found && store.Found && lock.Found }
+
+func (x *exchange) Fork() adapter.Fork {
+	c := x.c.Echo().NewContext(x.c.Request(), nil)
+	c.InitializeRoute(new(x.c.RouteInfo()), new(x.c.PathValues()))
+	c.SetLogger(x.c.Logger())
+	handler.Copy(unsafe.Pointer(c), unsafe.Pointer(x.c))
+	copyValues(c, x.c)
+	return fork{&exchange{c: c, next: x.next}}
+}
+
+type fork struct{ *exchange }
+
+func (f fork) Join(to adapter.Exchange) { copyValues(to.(*exchange).c, f.c) }
+
+func copyValues(to, from *echo.Context) {
+	mu := lock.In(unsafe.Pointer(from))
+	mu.RLock()
+	values := maps.Clone(*store.In(unsafe.Pointer(from)))
+	mu.RUnlock()
+	for key, value := range values {
+		to.Set(key, value)
+	}
+}

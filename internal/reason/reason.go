@@ -1,0 +1,43 @@
+// Package reason names why a request or an answer goes past the cache. The
+// names appear in Cache-Status and as metric labels.
+package reason
+
+// Reason is one cause. The zero Reason is none.
+type Reason string
+
+// What is known from the request.
+const (
+	Body        Reason = "body"
+	Credentials Reason = "credentials"
+	Head        Reason = "head"
+	KeyLength   Reason = "key-length"
+	Method      Reason = "method"
+	Partition   Reason = "partition"
+	Range       Reason = "range"
+	Skip        Reason = "skip"
+	Upgrade     Reason = "upgrade"
+	Variants    Reason = "variants"
+)
+
+// What is known from the answer.
+const (
+	Error      Reason = "error"
+	HeaderSize Reason = "header-size"
+	Large      Reason = "large"
+	NoStore    Reason = "no-store"
+	Private    Reason = "private"
+	SetCookie  Reason = "set-cookie"
+	Status     Reason = "status"
+	Stream     Reason = "stream"
+	Tags       Reason = "tags"
+	Trailers   Reason = "trailers"
+	Vary       Reason = "vary"
+)
+
+// All lists every reason.
+func All() []Reason {
+	return []Reason{
+		Body, Credentials, Head, KeyLength, Method, Partition, Range, Skip, Upgrade, Variants,
+		Error, HeaderSize, Large, NoStore, Private, SetCookie, Status, Stream, Tags, Trailers, Vary,
+	}
+}

@@ -1,0 +1,113 @@
+package middleware
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"reflect"
+	"regexp"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/breakwater/breakwater/store"
+)
+
+// Config holds what a Guard's pipelines share. The zero Config guards one process.
+type Config struct {
+	// Name tells this application's keys from others' in Redis. Instances with
+	// the same Name and Redis form one fleet. Required with Redis or Tier.
+	Name string
+
+	// Redis is the second tier and the fleet's meeting place: a single server,
+	// Sentinel or Cluster. The Guard does not close it. Default: this process alone.
+	Redis redis.UniversalClient
+	// RedisBudget is the most that one request waits on Redis and Tier together,
+	// whatever timeouts their clients have. Default 50 ms.
+	RedisBudget time.Duration
+	// Tier is a store of your own, asked after memory and before Redis.
+	Tier store.Tier
+
+	// Memory is the size of the cache in this process, in bytes. Default 64 MiB; at least 8 MiB.
+	Memory int
+
+	// InvalidateAgainAfter repeats every invalidation after this delay, for
+	// origins that read from a lagging replica. Default: no repeat.
+	InvalidateAgainAfter time.Duration
+
+	// TrustedProxies lists the networks and addresses whose X-Forwarded-For is
+	// believed, and "unix" for peers on a Unix socket. Default: none.
+	TrustedProxies []string
+	// Credentials names more request headers that identify a user, besides
+	// Authorization, Cookie, X-API-Key and X-Auth-Token.
+	Credentials []string
+
+	// Refuse writes the pipeline's own refusals. Cache-Control and Retry-After are
+	// set already. Default: the Problem as application/problem+json.
+	Refuse func(http.ResponseWriter, *http.Request, Problem)
+	// OnEvent is called after every request and every run of a handler, on the
+	// goroutine at hand. It must be quick and safe for concurrent use.
+	OnEvent func(Event)
+	// Logger defaults to slog.Default().
+	Logger *slog.Logger
+}
+
+const (
+	defaultRedisBudget = 50 * time.Millisecond
+	defaultMemory      = 64 << 20
+	minMemory          = 8 << 20
+)
+
+var (
+	namePattern  = regexp.MustCompile(`^[\w.:/-]{1,64}$`)
+	tokenPattern = regexp.MustCompile("^[\\w!#$%&'*+.^`|~-]+$")
+)
+
+// resolve checks the settings and fills in the defaults.
+func (c Config) resolve() (Config, error) {
+	if v := reflect.ValueOf(c.Redis); v.Kind() == reflect.Pointer && v.IsNil() {
+		c.Redis = nil // a nil *redis.Client is meant as no Redis
+	}
+	c.RedisBudget = cmp.Or(c.RedisBudget, defaultRedisBudget)
+	c.Memory = cmp.Or(c.Memory, defaultMemory)
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+	if c.Refuse == nil {
+		c.Refuse = writeProblem
+	}
+
+	switch {
+	case c.Name == "" && (c.Redis != nil || c.Tier != nil):
+		return c, errors.New(`Name: required with Redis or Tier; give the application's name, such as "shop"`)
+	case c.Name != "" && checkName(c.Name) != nil:
+		return c, fmt.Errorf("Name: %w", checkName(c.Name))
+	case c.RedisBudget < time.Millisecond:
+		return c, fmt.Errorf("RedisBudget: %v is too short; give at least 1ms, or 0 for the default", c.RedisBudget)
+	case c.Memory < minMemory:
+		return c, fmt.Errorf("Memory: %d bytes is too little; give at least 8<<20, or 0 for the default", c.Memory)
+	}
+	var err error
+	if c.Credentials, err = headerNames(c.Credentials); err != nil {
+		return c, fmt.Errorf("Credentials%w", err)
+	}
+	return c, nil
+}
+
+func checkName(name string) error {
+	if !namePattern.MatchString(name) {
+		return fmt.Errorf("%q is not a valid name; use 1 to 64 letters, digits and . : / _ -", name)
+	}
+	return nil
+}
+
+// headerNames returns names in canonical form. Its error starts with an index.
+func headerNames(names []string) (canonical []string, err error) {
+	for i, name := range names {
+		if !tokenPattern.MatchString(name) {
+			return nil, fmt.Errorf("[%d]: %q is not a header name; give one name per element, without a colon", i, name)
+		}
+		canonical = append(canonical, http.CanonicalHeaderKey(name))
+	}
+	return canonical, nil
+}

@@ -1,0 +1,16 @@
+// Package middleware keeps a database alive when its cache fails it.
+//
+// A [Guard] owns the cache and the link to Redis. Each group of handlers gets a
+// [Pipeline], built from a [Policy] and mounted with the adapter for its router
+// (ginguard, echoguard, echo4guard or httpguard). A request takes this path:
+//
+//	validate → rate limit → existence filter → memory ─hit→ answer
+//	                                             └miss→ join or lead the key's flight
+//	leader:  Redis ─hit→ answer
+//	           └miss→ fleet lease → circuit → gate → handler → store → answer everyone
+//	any refusal or failure at the origin:  stale entry → fallback → 503 (504 on timeout)
+//
+// Authentication goes before the pipeline, because a hit skips everything after it.
+//
+// In every setting, zero means the default and a negative value turns the feature off.
+package middleware

@@ -1,0 +1,57 @@
+package middleware
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/breakwater/breakwater/internal/ratelimit"
+	"github.com/breakwater/breakwater/internal/tally"
+)
+
+// limit refuses a request that is over one of the policy's limits.
+func (q *request) limit() bool {
+	if q.p.limits == nil || q.isWarmup() {
+		return true
+	}
+	budget := q.budget
+	verdict := q.p.limits.Take(q, q.now, &q.budget)
+	if q.budget != budget { // it waited on Redis
+		q.tick()
+	}
+	q.tellQuota(verdict)
+	return verdict.Allowed || q.overLimit(verdict, "Too many requests.")
+}
+
+// charge takes a request that finds nothing, or runs the handler, out of the miss budget.
+func (q *request) charge() ratelimit.Verdict {
+	if q.p.missBudget == nil || q.charged || q.isWarmup() {
+		return ratelimit.Verdict{Allowed: true}
+	}
+	q.tick()
+	verdict := q.p.missBudget.Take(q, q.now, &q.budget)
+	q.charged = verdict.Allowed
+	return verdict
+}
+
+// affords charges the request, and refuses it if the miss budget is spent.
+func (q *request) affords() bool {
+	verdict := q.charge()
+	return verdict.Allowed || q.overBudget(verdict)
+}
+
+func (q *request) overBudget(verdict ratelimit.Verdict) bool {
+	q.tellQuota(verdict)
+	return q.overLimit(verdict, "Too many requests for things that are missing or not cached.")
+}
+
+func (q *request) overLimit(verdict ratelimit.Verdict, detail string) bool {
+	wait := time.Duration(verdict.ResetMillis-q.now) * time.Millisecond
+	return q.refuseFor(wait, tally.Limited, Problem{Status: http.StatusTooManyRequests, Detail: detail})
+}
+
+func (q *request) tellQuota(verdict ratelimit.Verdict) {
+	h, numerals := q.w.Header(), &q.p.guard.numerals
+	h["X-Ratelimit-Limit"] = numerals.of(verdict.Limit)
+	h["X-Ratelimit-Remaining"] = numerals.of(verdict.Remaining)
+	h["X-Ratelimit-Reset"] = numerals.of((verdict.ResetMillis + 999) / 1000)
+}

@@ -1,0 +1,52 @@
+package middleware
+
+import (
+	"encoding/json"
+	"net/http"
+	"time"
+
+	"github.com/breakwater/breakwater/internal/tally"
+)
+
+// Problem is one of a pipeline's own refusals, in the terms of RFC 9457.
+type Problem struct {
+	Status int    `json:"status"`
+	Title  string `json:"title"`
+	Detail string `json:"detail"`
+	// Errors lists the bad fields of a 400.
+	Errors []FieldError `json:"errors,omitempty"`
+	// Cause is the reason for a 5xx, as [Cause] lists them. It is not sent.
+	Cause error `json:"-"`
+}
+
+// FieldError is one bad field of a request.
+type FieldError struct {
+	// In is "path", "query", "header" or "body".
+	In string `json:"in"`
+	// Name is spelled as the client does. It is empty for a whole body or query.
+	Name string `json:"name,omitempty"`
+	// Reason continues the name, as in "must be true or false".
+	Reason string `json:"reason"`
+}
+
+// refuse answers with a problem. It returns false, for a stage to return in turn.
+func (q *request) refuse(outcome tally.Outcome, problem Problem) bool {
+	q.outcome, problem.Title = outcome, http.StatusText(problem.Status)
+	q.w.Header().Set("Cache-Control", "no-store")
+	q.mark(status("detail=" + outcome.String()))
+	q.p.guard.config.Refuse(q.w, q.r, problem)
+	return false
+}
+
+// refuseFor also says when to come back: never too early, and never at once.
+func (q *request) refuseFor(wait time.Duration, outcome tally.Outcome, problem Problem) bool {
+	q.w.Header()["Retry-After"] = q.p.guard.numerals.of(max(1, int64((wait+time.Second-1)/time.Second)))
+	return q.refuse(outcome, problem)
+}
+
+func writeProblem(w http.ResponseWriter, _ *http.Request, problem Problem) {
+	w.Header().Set("Content-Type", "application/problem+json")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.WriteHeader(problem.Status)
+	_ = json.NewEncoder(w).Encode(problem) // fails only if the client has gone
+}

@@ -1,0 +1,89 @@
+package middleware
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/breakwater/breakwater/internal/fleet"
+	"github.com/breakwater/breakwater/internal/tag"
+)
+
+// maxRepeats bounds the tags that wait for Config.InvalidateAgainAfter. Past
+// it, whole pipelines are invalidated again instead.
+const maxRepeats = 65536
+
+// repeats are the invalidations to be made again, in the order in which they fall due.
+type repeats struct {
+	mu       sync.Mutex // guards the rest
+	queue    []repeat
+	overflow time.Time   // when the last one that found no room falls due
+	timer    *time.Timer // nil while nothing waits
+}
+
+type repeat struct {
+	tag tag.Tag
+	due time.Time
+}
+
+func (g *Guard) repeatLater(tags []tag.Tag) {
+	delay, r := g.config.InvalidateAgainAfter, &g.repeats
+	if delay <= 0 || len(tags) == 0 {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	due := time.Now().Add(delay)
+	if len(r.queue)+len(tags) > maxRepeats {
+		r.overflow = due
+		return
+	}
+	for _, t := range tags {
+		r.queue = append(r.queue, repeat{t, due})
+	}
+	if r.timer == nil {
+		r.timer = time.AfterFunc(delay, func() { g.repeatDue(time.Now()) })
+	}
+}
+
+// repeatAll does not wait: at Close, early is better than never.
+func (g *Guard) repeatAll() { g.repeatDue(time.Now().Add(g.config.InvalidateAgainAfter)) }
+
+func (g *Guard) repeatDue(now time.Time) {
+	tags, everything := g.repeats.take(now)
+	if everything {
+		for _, p := range g.allPipelines() {
+			tags = append(tags, tag.Pipeline(p.name))
+		}
+	}
+	_ = g.publishOnce(g.budget(g.ctx), fleet.Invalidations(tags)) // retried if Redis does not take it
+}
+
+// take returns what is due, and sets the timer for the rest.
+func (r *repeats) take(now time.Time) (tags []tag.Tag, everything bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for len(r.queue) > 0 && !r.queue[0].due.After(now) {
+		tags, r.queue = append(tags, r.queue[0].tag), r.queue[1:]
+	}
+	if everything = !r.overflow.IsZero() && !r.overflow.After(now); everything {
+		r.overflow = time.Time{}
+	}
+	switch {
+	case r.timer == nil:
+	case len(r.queue) > 0:
+		r.timer.Reset(r.queue[0].due.Sub(now))
+	case !r.overflow.IsZero():
+		r.timer.Reset(r.overflow.Sub(now))
+	default:
+		r.timer.Stop()
+		r.timer = nil
+	}
+	return tags, everything
+}
+
+func (g *Guard) allPipelines() []*Pipeline {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return slices.Clone(g.pipelines)
+}

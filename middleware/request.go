@@ -1,0 +1,139 @@
+package middleware
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/breakwater/breakwater/internal/adapter"
+	"github.com/breakwater/breakwater/internal/chain"
+	"github.com/breakwater/breakwater/internal/link"
+	"github.com/breakwater/breakwater/internal/reason"
+	"github.com/breakwater/breakwater/internal/tally"
+	"github.com/breakwater/breakwater/internal/validate"
+)
+
+// A request is the state of one trip down a pipeline. It is pooled, so nothing
+// that can outlive the trip may use it.
+type request struct {
+	trip
+
+	// What stays between trips, so that a hit allocates nothing.
+	lane     uint32
+	values   []validate.Value // canonical parameters
+	cacheKey []byte
+	scratch  chain.Scratch
+}
+
+type trip struct {
+	p *Pipeline
+	x adapter.Exchange
+	r *http.Request
+	w http.ResponseWriter
+
+	now    int64 // Unix milliseconds; read again after any wait
+	budget link.Budget
+
+	content   []byte // the body, as far as it has been read
+	bodyState bodyState
+	charged   bool // to the miss budget
+	ran       bool
+
+	outcome tally.Outcome
+	tier    chain.Tier    // of a hit
+	null    bool          // of a hit
+	why     reason.Reason // of a bypass
+}
+
+// requestMaker returns a sync.Pool's New. Each request gets its own lane of counters.
+func requestMaker() func() any {
+	var lanes atomic.Uint32
+	return func() any { return &request{lane: lanes.Add(1)} }
+}
+
+func (p *Pipeline) begin(x adapter.Exchange) *request {
+	q := p.guard.requests.Get().(*request)
+	q.p, q.x, q.r, q.w = p, x, x.Request(), x.Writer()
+	q.now, q.budget = time.Now().UnixMilli(), link.Budget(p.guard.config.RedisBudget)
+	return q
+}
+
+// end counts the request, exactly once, however it ended.
+func (q *request) end() {
+	g := q.p.guard
+	q.count()
+	if q.content != nil {
+		g.buffered.Add(-int64(len(q.content)))
+	}
+	q.trip, q.values = trip{}, q.values[:0]
+	g.requests.Put(q)
+}
+
+func (q *request) tick() { q.now = time.Now().UnixMilli() }
+
+// isWrite reports whether the method is unsafe (RFC 9110 §9.2.1).
+func (q *request) isWrite() bool {
+	switch q.r.Method {
+	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace:
+		return false
+	case http.MethodPost:
+		return q.p.cache == nil || !q.p.cache.ReadOnlyPOST
+	}
+	return true
+}
+
+// params returns every value of a path or query parameter: canonical if it has
+// a rule, and otherwise as sent. It appends to buffer.
+func (q *request) params(name string, buffer []string) []string {
+	for _, v := range q.values {
+		if v.Name == name {
+			if buffer = append(buffer, v.Text); q.p.params.HasPath(name) {
+				break
+			}
+		}
+	}
+	if len(buffer) > 0 {
+		return buffer
+	}
+	if value, ok := q.x.PathValue(name); ok {
+		return append(buffer, value)
+	}
+	if q.r.URL.RawQuery == "" || q.p.params.HasPath(name) || slices.Contains(q.p.params.QueryNames(), name) {
+		return buffer
+	}
+	return append(buffer, q.r.URL.Query()[name]...)
+}
+
+// Param, Request, Route and WithValues make a request a ratelimit.Subject.
+
+func (q *request) Param(name string) string {
+	var one [1]string
+	if values := q.params(name, one[:0]); len(values) > 0 {
+		return values[0]
+	}
+	return ""
+}
+
+func (q *request) Request() *http.Request { return q.r }
+
+func (q *request) Route() string { return q.x.Route() }
+
+// WithValues returns the request that users' functions see.
+func (q *request) WithValues() *http.Request {
+	return q.r.WithContext(frameworkValues{q.r.Context(), q.x})
+}
+
+// frameworkValues also finds what middleware stored in the framework's own context.
+type frameworkValues struct {
+	context.Context
+	x adapter.Exchange
+}
+
+func (c frameworkValues) Value(key any) any {
+	if v := c.Context.Value(key); v != nil {
+		return v
+	}
+	return c.x.Value(key)
+}

@@ -1,0 +1,200 @@
+package middleware
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/breakwater/breakwater/breaker"
+	"github.com/breakwater/breakwater/internal/cachekey"
+	"github.com/breakwater/breakwater/internal/tally"
+	"github.com/breakwater/breakwater/store/filter"
+)
+
+// Stats is the state of one instance. Counts run from its start.
+type Stats struct {
+	// Redis is "up", "down", or "none" if the Guard has no Redis.
+	Redis string `json:"redis"`
+	// PendingInvalidations counts the invalidated tags that Redis has yet to take.
+	PendingInvalidations int             `json:"pending_invalidations"`
+	Memory               MemoryStats     `json:"memory"`
+	Pipelines            []PipelineStats `json:"pipelines"`
+	Filters              []filter.Stats  `json:"filters"`
+}
+
+// MemoryStats is how full the cache in this process is.
+type MemoryStats struct {
+	// Capacity is Config.Memory. All but the hot table's quarter is allocated at the start.
+	Capacity    int64 `json:"capacity"`
+	HotBytes    int64 `json:"hot_bytes"`
+	Entries     int64 `json:"entries"`
+	NullEntries int64 `json:"null_entries"`
+}
+
+// PipelineStats is what one pipeline has done. Its maps always hold every key.
+type PipelineStats struct {
+	Name string `json:"name"`
+
+	// Requests counts every request once, by its outcome:
+	//
+	//	hit          a fresh entry
+	//	stale        an expired entry, while it reloads or in place of a failure
+	//	collapsed    another request's load
+	//	miss         its own load
+	//	bypass       the handler's answer, past the cache
+	//	write        an unsafe method
+	//	passed       the handler's answer, in a policy without a cache
+	//	failed       a read whose handler's error reached the client, or a panic
+	//	invalid      refused by Params
+	//	limited      refused by Limits or MissBudget
+	//	filtered     refused by Exists
+	//	fallback     answered by Fallback
+	//	unavailable  refused with 503 or 504
+	//	canceled     the client left while it waited
+	Requests map[string]uint64 `json:"requests"`
+	// Hits splits the hits by tier: hot, memory, custom and redis.
+	Hits map[string]uint64 `json:"hits"`
+	// Bypasses splits the bypasses by the reason that Cache-Status gives.
+	Bypasses map[string]uint64 `json:"bypasses"`
+	// OriginCalls counts the handler's runs: success, failure, timeout and canceled.
+	OriginCalls map[string]uint64 `json:"origin_calls"`
+	// NullHits counts the hits, and NullLoads the loads, that said "not found".
+	NullHits  uint64 `json:"null_hits"`
+	NullLoads uint64 `json:"null_loads"`
+
+	// LoadTime and LeaseWait are in seconds. Waiters counts, for each load, the
+	// requests that waited on it besides the first.
+	LoadTime  Histogram `json:"load_time"`
+	LeaseWait Histogram `json:"lease_wait"`
+	Waiters   Histogram `json:"waiters"`
+
+	// Waiting is the most requests that wait on one load just now, and WaitingOn that load's URL.
+	Waiting   int    `json:"waiting"`
+	WaitingOn string `json:"waiting_on,omitempty"`
+	// Expiry is the spread of the seconds of freshness left, over the sample of
+	// entries in the hot table. HotExpiring counts the hot ones with under ten.
+	Expiry      Histogram `json:"expiry"`
+	HotExpiring int       `json:"hot_expiring"`
+
+	// Breaker is nil if the pipeline has none.
+	Breaker *breaker.Stats `json:"breaker,omitempty"`
+	// DegradedUntil is zero unless [Guard.Degrade] is in force.
+	DegradedUntil time.Time `json:"degraded_until,omitzero"`
+}
+
+// Histogram is a distribution. Counts[i] values were above Bounds[i-1] and at
+// most Bounds[i]; the last count is of those above every bound.
+type Histogram struct {
+	Bounds []float64 `json:"bounds"`
+	Counts []uint64  `json:"counts"`
+	Sum    float64   `json:"sum"`
+}
+
+// expiringSoon is the freshness left at which a hot key counts as about to expire.
+const expiringSoon = 10 * time.Second
+
+// Stats returns a snapshot. It reads the whole hot table, so call it every
+// second or so, not for every request.
+func (g *Guard) Stats() Stats {
+	usage := g.memory.Usage()
+	s := Stats{
+		Redis:     "none",
+		Memory:    MemoryStats{int64(g.config.Memory), usage.HotBytes, usage.Entries, usage.NullEntries},
+		Pipelines: g.pipelineStats(),
+		Filters:   []filter.Stats{},
+	}
+	if g.fleet != nil {
+		s.Redis, s.PendingInvalidations = "down", g.fleet.Pending()
+		if g.fleet.Following() && g.redis.Up() {
+			s.Redis = "up"
+		}
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, f := range g.filters {
+		s.Filters = append(s.Filters, (*filter.Filter)(f).Stats())
+	}
+	return s
+}
+
+func (g *Guard) pipelineStats() []PipelineStats {
+	pipelines := g.allPipelines()
+	all := make([]PipelineStats, len(pipelines))
+	byName, expiries := map[string]*PipelineStats{}, map[string]*tally.Histogram{}
+	for i, p := range pipelines {
+		all[i] = p.stats()
+		byName[p.name] = &all[i]
+		expiries[p.name] = tally.NewHistogram([]float64{0, 10, 30, 60, 120, 300, 600, 1200, 1800, 3600, 6 * 3600})
+	}
+
+	for key, waiting := range g.engine.Crowds() {
+		if name, url := cachekey.Describe(string(key)); byName[name] != nil && waiting > byName[name].Waiting {
+			byName[name].Waiting, byName[name].WaitingOn = waiting, url
+		}
+	}
+	for resident := range g.memory.Residents() {
+		if name, _ := cachekey.Describe(resident.Key); byName[name] != nil {
+			left := time.Until(time.UnixMilli(resident.Fresh))
+			expiries[name].Observe(max(left, 0).Seconds())
+			if resident.Hot && left < expiringSoon {
+				byName[name].HotExpiring++
+			}
+		}
+	}
+	for name, s := range byName {
+		s.Expiry = histogram(expiries[name])
+	}
+	return all
+}
+
+func (p *Pipeline) stats() PipelineStats {
+	counts := p.tally.Counts()
+	s := PipelineStats{
+		Name:        p.name,
+		Requests:    counts.Requests,
+		Hits:        counts.Hits,
+		Bypasses:    counts.Bypasses,
+		OriginCalls: counts.Calls,
+		NullHits:    counts.NullHits,
+		NullLoads:   p.tally.NullLoads.Load(),
+		LoadTime:    histogram(p.tally.LoadTime),
+		LeaseWait:   histogram(p.tally.LeaseWait),
+		Waiters:     histogram(p.tally.Waiters),
+	}
+	if p.breaker != nil {
+		s.Breaker = new((*breaker.Breaker)(p.breaker).Stats())
+	}
+	if p.degraded.on() {
+		s.DegradedUntil = time.UnixMilli(p.degraded.until.Load())
+	}
+	return s
+}
+
+func histogram(h *tally.Histogram) Histogram {
+	bounds, counts, sum := h.Read()
+	return Histogram{bounds, counts, sum}
+}
+
+// HotKey is an entry under heavy traffic on this instance.
+type HotKey struct {
+	Pipeline string `json:"pipeline"`
+	// URL is the host, path and counted query. It is a client's text.
+	URL string `json:"url"`
+	// Rate is the hits per second, averaged over the last ten seconds or so.
+	Rate float64 `json:"rate"`
+	// Expires is when the entry stops being fresh.
+	Expires time.Time `json:"expires"`
+}
+
+// HotKeys returns up to n keys with the most recent traffic, hottest first.
+func (g *Guard) HotKeys(n int) []HotKey {
+	keys := []HotKey{}
+	for resident := range g.memory.Residents() {
+		if resident.Rate > 0 {
+			pipeline, url := cachekey.Describe(resident.Key)
+			keys = append(keys, HotKey{pipeline, url, resident.Rate, time.UnixMilli(resident.Fresh)})
+		}
+	}
+	slices.SortFunc(keys, func(a, b HotKey) int { return cmp.Compare(b.Rate, a.Rate) })
+	return keys[:max(0, min(n, len(keys)))]
+}

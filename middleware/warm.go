@@ -1,0 +1,165 @@
+package middleware
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
+)
+
+// Warmup is a list of URLs to load before clients ask for them.
+type Warmup struct {
+	// Handler is the application's router. No request leaves the process.
+	Handler http.Handler
+	// URLs are as clients ask for them, since the scheme and host are part of a
+	// key: "http://shop.example/products/1". The scheme is https only if this
+	// process ends TLS itself. A bare path does for a Cache with IgnoreHost.
+	URLs []string
+	// PerSecond paces the requests. Default 50.
+	PerSecond int
+	// Every repeats the warm-up at this interval until the context ends. Default: once.
+	Every time.Duration
+	// Progress is called after each URL, one call at a time, with the round's result so far.
+	Progress func(WarmupResult)
+}
+
+// WarmupResult is how far one round of a warm-up has come.
+type WarmupResult struct {
+	Total int `json:"total"`
+	Done  int `json:"done"`
+	// Failed counts those of Done that answered 400 or above, and Failures describes the first ten.
+	Failed   int      `json:"failed"`
+	Failures []string `json:"failures,omitempty"`
+}
+
+const (
+	defaultWarmRate = 50
+	warmWorkers     = 8
+	maxWarmFailures = 10
+)
+
+type warmupKey struct{}
+
+// isWarmup reports whether the request is our own, and so no client's to be limited.
+func (q *request) isWarmup() bool {
+	return q.p.guard.warmups.Load() > 0 && q.r.Context().Value(warmupKey{}) != nil
+}
+
+// Warm sends a GET without credentials for each URL through the router. The
+// requests wait at the gate like any other, but no limit counts them. It returns
+// the last round's result, with an error if ctx ended or the Guard closed first.
+func (g *Guard) Warm(ctx context.Context, w Warmup) (WarmupResult, error) {
+	if err := w.check(); err != nil {
+		return WarmupResult{}, fmt.Errorf("breakwater: Warmup.%w", err)
+	}
+	g.warmups.Add(1)
+	defer g.warmups.Add(-1)
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(g.ctx, func() { cancel(errClosed) })()
+
+	for {
+		next := time.Now().Add(w.Every)
+		result := w.round(ctx)
+		if w.Every <= 0 {
+			return result, context.Cause(ctx)
+		}
+		select {
+		case <-time.After(time.Until(next)):
+		case <-ctx.Done():
+			return result, context.Cause(ctx)
+		}
+	}
+}
+
+func (w Warmup) check() error {
+	if w.Handler == nil {
+		return errors.New("Handler: required; give the application's router")
+	}
+	for i, raw := range w.URLs {
+		if u, err := url.ParseRequestURI(raw); err != nil || u.User != nil || u.Opaque != "" ||
+			u.Scheme != "" && u.Scheme != "http" && u.Scheme != "https" {
+			return fmt.Errorf(`URLs[%d]: give a path, or a URL like "http://host/path", without credentials`, i)
+		}
+	}
+	return nil
+}
+
+func (w Warmup) round(ctx context.Context) WarmupResult {
+	pace := rate.NewLimiter(rate.Limit(cmp.Or(w.PerSecond, defaultWarmRate)), 1)
+	if w.PerSecond < 0 {
+		pace.SetLimit(rate.Inf)
+	}
+	var workers errgroup.Group
+	workers.SetLimit(warmWorkers)
+	var mu sync.Mutex // guards result
+	result := WarmupResult{Total: len(w.URLs)}
+
+	for _, target := range w.URLs {
+		select {
+		case <-time.After(pace.Reserve().Delay()):
+		case <-ctx.Done():
+		}
+		if ctx.Err() != nil {
+			break
+		}
+		workers.Go(func() error {
+			status := w.get(ctx, target)
+			mu.Lock()
+			defer mu.Unlock()
+			if result.Done++; status >= http.StatusBadRequest {
+				if result.Failed++; result.Failed <= maxWarmFailures {
+					result.Failures = append(result.Failures, fmt.Sprintf("%s: %d %s", target, status, http.StatusText(status)))
+				}
+			}
+			if w.Progress != nil {
+				w.Progress(result)
+			}
+			return nil
+		})
+	}
+	_ = workers.Wait() // no worker returns an error
+	return result
+}
+
+// get returns the status that the router gives target.
+func (w Warmup) get(ctx context.Context, target string) (status int) {
+	ctx, cancel := context.WithCancel(context.WithValue(ctx, warmupKey{}, true))
+	defer cancel()
+	defer func() {
+		if recover() != nil { // as a server would; the pipeline has logged it
+			status = http.StatusInternalServerError
+		}
+	}()
+	u, _ := url.ParseRequestURI(target) // checked already
+	r := &http.Request{
+		Method: http.MethodGet, URL: &url.URL{Path: u.Path, RawPath: u.RawPath, RawQuery: u.RawQuery}, RequestURI: u.RequestURI(),
+		Host: u.Host, Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1, Header: http.Header{}, Body: http.NoBody, RemoteAddr: "127.0.0.1:0",
+	}
+	if u.Scheme == "https" {
+		r.TLS = new(tls.ConnectionState)
+	}
+	sink := &discard{header: http.Header{}, hangUp: cancel}
+	w.Handler.ServeHTTP(sink, r.WithContext(ctx))
+	return sink.status
+}
+
+// discard is a client that wants only the status, and hangs up on a stream.
+type discard struct {
+	header http.Header
+	status int
+	hangUp func()
+}
+
+func (d *discard) Header() http.Header         { return d.header }
+func (d *discard) Write(p []byte) (int, error) { return len(p), nil }
+func (d *discard) WriteHeader(status int)      { d.status = cmp.Or(d.status, status) }
+func (d *discard) Flush()                      { d.hangUp() }
