@@ -1,0 +1,9 @@
+package middleware_test
+
+import (
+	"testing"
+
+	"github.com/breakwater/breakwater/internal/leaktest"
+)
+
+func TestMain(m *testing.M) { leaktest.Main(m) }
