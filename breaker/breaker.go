@@ -70,10 +70,10 @@ func New(cfg Config) (*Breaker, error) {
 
 // Stats is a Breaker's state at one moment.
 type Stats struct {
-	Open     bool // the circuit has opened, and no probe has succeeded since
-	Running  int  // handlers that hold a slot
-	Queued   int  // calls that wait for one
-	Capacity int  // the number of slots; 0 if there is no limit
+	Open     bool `json:"open"`     // the circuit has opened, and no probe has succeeded since
+	Running  int  `json:"running"`  // handlers that hold a slot
+	Queued   int  `json:"queued"`   // calls that wait for one
+	Capacity int  `json:"capacity"` // the number of slots; 0 if there is no limit
 }
 
 // Stats returns the present state. Reading it changes nothing.

@@ -12,7 +12,12 @@ import (
 	"github.com/breakwater/breakwater/internal/fleet"
 )
 
-const switchTopic = "degrade"
+const (
+	switchTopic = "degrade"
+	// reminderEvery is how long an instance that starts late can miss an order
+	// that Redis has lost, or trimmed from its log.
+	reminderEvery = 2 * time.Second
+)
 
 // Degrade closes a pipeline's origin for the given time, on every instance.
 // Reads get what is cached, however stale its policy allows, then the fallback,
@@ -23,14 +28,39 @@ func (g *Guard) Degrade(ctx context.Context, pipeline string, d time.Duration) e
 		return fmt.Errorf("breakwater: there is no pipeline named %q with a Cache, Breaker or Fallback", pipeline)
 	}
 	order := g.switches.issue(pipeline, d)
-	if g.config.Logger.Warn("degrade switch set", "pipeline", pipeline, "for", max(d, 0)); g.fleet == nil {
+	g.config.Logger.Warn("degrade switch set", "pipeline", pipeline, "for", max(d, 0))
+	if g.fleet == nil {
 		return nil
 	}
 	body, err := json.Marshal(order)
 	if err != nil {
 		return fmt.Errorf("breakwater: %w", err)
 	}
-	return g.publish(g.budget(ctx), fleet.Message{Topic: switchTopic, Body: body})
+	message := fleet.Message{Topic: switchTopic, Body: body}
+	g.mu.Lock() // so that Close either waits for the reminder or has prevented it
+	if d > 0 && g.ctx.Err() == nil {
+		g.sweeper.Go(func() { g.remind(order, message) })
+	}
+	g.mu.Unlock()
+	return g.publish(g.budget(ctx), message)
+}
+
+// remind repeats an order to the fleet for as long as it is in force.
+func (g *Guard) remind(order switchOrder, message fleet.Message) {
+	one := g.switches.get(order.Pipeline)
+	for {
+		select {
+		case <-time.After(reminderEvery):
+		case <-g.ctx.Done():
+			return
+		}
+		if one.until.Load() != order.Until || !one.on() {
+			return
+		}
+		if g.fleet.Following() {
+			_ = g.publish(g.budget(g.ctx), message) // what is pending is retried
+		}
+	}
 }
 
 // A switchOrder is the body of a message in the fleet's log. Times are Unix milliseconds.

@@ -4,6 +4,8 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/cespare/xxhash/v2"
+
 	"github.com/breakwater/breakwater/internal/tally"
 )
 
@@ -27,7 +29,16 @@ const bypassSample = 100
 func (q *request) count() {
 	p := q.p
 	p.tally.Request(q.lane, q.outcome, q.tier, q.null)
-	if q.outcome == tally.Bypass {
+	switch q.outcome {
+	case tally.Filtered:
+		p.tally.NotFoundKeys.Add(xxhash.Sum64String(q.Param(p.exists.param)), q.now)
+	case tally.Miss:
+		p.tally.MissedKeys.Add(xxhash.Sum64(q.cacheKey), q.now)
+	case tally.Failed, tally.Fallback, tally.Unavailable:
+		if p.cache != nil && !q.isWrite() { // it may have ended before it had a key
+			p.tally.MissedKeys.Add(xxhash.Sum64String(q.r.URL.Path)^xxhash.Sum64String(q.r.URL.RawQuery), q.now)
+		}
+	case tally.Bypass:
 		if n := p.tally.Bypass(q.why); n%bypassSample == 0 && 2*n > p.tally.Counts().Total {
 			p.warnOnce("most of this pipeline's requests bypass its cache", slog.String("reason", string(q.why)))
 		}

@@ -13,6 +13,8 @@ import (
 
 // Stats is the state of one instance. Counts run from its start.
 type Stats struct {
+	// At is when the snapshot was taken.
+	At time.Time `json:"at"`
 	// Redis is "up", "down", or "none" if the Guard has no Redis.
 	Redis string `json:"redis"`
 	// PendingInvalidations counts the invalidated tags that Redis has yet to take.
@@ -34,6 +36,8 @@ type MemoryStats struct {
 // PipelineStats is what one pipeline has done. Its maps always hold every key.
 type PipelineStats struct {
 	Name string `json:"name"`
+	// Strict is [Cache.Strict]: such a pipeline misses and waits by design.
+	Strict bool `json:"strict"`
 
 	// Requests counts every request once, by its outcome:
 	//
@@ -61,6 +65,11 @@ type PipelineStats struct {
 	// NullHits counts the hits, and NullLoads the loads, that said "not found".
 	NullHits  uint64 `json:"null_hits"`
 	NullLoads uint64 `json:"null_loads"`
+	// NotFoundKeys counts the keys that Exists refused or a load did not find, and
+	// MissedKeys those that a request got from neither the cache nor another's load.
+	// Each counts a key about once in ten seconds, however often it is asked for.
+	NotFoundKeys uint64 `json:"not_found_keys"`
+	MissedKeys   uint64 `json:"missed_keys"`
 
 	// LoadTime and LeaseWait are in seconds. Waiters counts, for each load, the
 	// requests that waited on it besides the first.
@@ -98,6 +107,7 @@ const expiringSoon = 10 * time.Second
 func (g *Guard) Stats() Stats {
 	usage := g.memory.Usage()
 	s := Stats{
+		At:        time.Now(),
 		Redis:     "none",
 		Memory:    MemoryStats{int64(g.config.Memory), usage.HotBytes, usage.Entries, usage.NullEntries},
 		Pipelines: g.pipelineStats(),
@@ -150,16 +160,19 @@ func (g *Guard) pipelineStats() []PipelineStats {
 func (p *Pipeline) stats() PipelineStats {
 	counts := p.tally.Counts()
 	s := PipelineStats{
-		Name:        p.name,
-		Requests:    counts.Requests,
-		Hits:        counts.Hits,
-		Bypasses:    counts.Bypasses,
-		OriginCalls: counts.Calls,
-		NullHits:    counts.NullHits,
-		NullLoads:   p.tally.NullLoads.Load(),
-		LoadTime:    histogram(p.tally.LoadTime),
-		LeaseWait:   histogram(p.tally.LeaseWait),
-		Waiters:     histogram(p.tally.Waiters),
+		Name:         p.name,
+		Requests:     counts.Requests,
+		Hits:         counts.Hits,
+		Bypasses:     counts.Bypasses,
+		OriginCalls:  counts.Calls,
+		NullHits:     counts.NullHits,
+		NullLoads:    p.tally.NullLoads.Load(),
+		NotFoundKeys: p.tally.NotFoundKeys.Count(),
+		MissedKeys:   p.tally.MissedKeys.Count(),
+		Strict:       p.cache != nil && p.cache.Strict,
+		LoadTime:     histogram(p.tally.LoadTime),
+		LeaseWait:    histogram(p.tally.LeaseWait),
+		Waiters:      histogram(p.tally.Waiters),
 	}
 	if p.breaker != nil {
 		s.Breaker = new((*breaker.Breaker)(p.breaker).Stats())

@@ -3,9 +3,10 @@ package tally
 
 import (
 	"runtime"
-	"slices"
 	"sync/atomic"
 	"time"
+
+	"github.com/cespare/xxhash/v2"
 
 	"github.com/breakwater/breakwater/internal/chain"
 	"github.com/breakwater/breakwater/internal/reason"
@@ -70,6 +71,8 @@ type Tally struct {
 	LoadTime, LeaseWait, Waiters *Histogram
 	// NullLoads counts the loads that found nothing.
 	NullLoads atomic.Uint64
+	// NotFoundKeys are those that do not exist, and MissedKeys those that the cache lacked.
+	NotFoundKeys, MissedKeys Distinct
 
 	stripes  []stripe
 	bypasses map[reason.Reason]*atomic.Uint64
@@ -108,6 +111,12 @@ func (t *Tally) Request(lane uint32, o Outcome, tier chain.Tier, null bool) {
 // Bypass counts a reason, and returns its total.
 func (t *Tally) Bypass(why reason.Reason) uint64 { return t.bypasses[why].Add(1) }
 
+// NullLoad counts a load of key that found nothing.
+func (t *Tally) NullLoad(key []byte) {
+	t.NullLoads.Add(1)
+	t.NotFoundKeys.Add(xxhash.Sum64(key), time.Now().UnixMilli())
+}
+
 // Call counts a run of the handler.
 func (t *Tally) Call(r Result, took time.Duration) {
 	t.calls[r].Add(1)
@@ -145,31 +154,4 @@ func (t *Tally) Counts() Counts {
 		c.Calls[r.String()] = t.calls[r].Load()
 	}
 	return c
-}
-
-// Histogram counts values in fixed buckets.
-type Histogram struct {
-	bounds []float64
-	counts []atomic.Uint64 // the last is for values above every bound
-	micros atomic.Uint64   // their sum, in millionths
-}
-
-// NewHistogram returns a histogram with these ascending upper bounds.
-func NewHistogram(bounds []float64) *Histogram {
-	return &Histogram{bounds: bounds, counts: make([]atomic.Uint64, len(bounds)+1)}
-}
-
-// Observe counts a value that is not negative.
-func (h *Histogram) Observe(v float64) {
-	i, _ := slices.BinarySearch(h.bounds, v)
-	h.counts[i].Add(1)
-	h.micros.Add(uint64(v * 1e6))
-}
-
-// Read returns the buckets' upper bounds, their counts with one more for the rest, and the sum.
-func (h *Histogram) Read() (bounds []float64, counts []uint64, sum float64) {
-	for i := range h.counts {
-		counts = append(counts, h.counts[i].Load())
-	}
-	return slices.Clone(h.bounds), counts, float64(h.micros.Load()) / 1e6
 }

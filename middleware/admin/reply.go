@@ -1,0 +1,51 @@
+package admin
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+)
+
+// A reply is a whole answer.
+type reply struct {
+	status      int
+	contentType string
+	body        []byte
+}
+
+func (r reply) send(w http.ResponseWriter) {
+	w.Header().Set("Content-Type", r.contentType)
+	w.WriteHeader(r.status)
+	_, _ = w.Write(r.body) // the client has gone
+}
+
+func jsonReply[T any](status int, v T) reply {
+	body, err := json.Marshal(v)
+	if err != nil {
+		return reply{http.StatusInternalServerError, "text/plain; charset=utf-8", []byte(err.Error())}
+	}
+	return reply{status, "application/json", append(body, '\n')}
+}
+
+// refuse returns a problem as in RFC 9457.
+func refuse(status int, format string, args ...any) reply {
+	r := jsonReply(status, struct {
+		Title  string `json:"title"`
+		Status int    `json:"status"`
+		Detail string `json:"detail"`
+	}{http.StatusText(status), status, fmt.Sprintf(format, args...)})
+	r.contentType = "application/problem+json"
+	return r
+}
+
+func closed() reply { return refuse(http.StatusServiceUnavailable, "The admin handler is closed.") }
+
+// A receipt says how far an action has come.
+type receipt struct {
+	State  string `json:"state"`
+	Detail string `json:"detail,omitempty"`
+}
+
+func done() reply { return jsonReply(http.StatusOK, receipt{State: "done"}) }
+
+func pending(detail string) reply { return jsonReply(http.StatusAccepted, receipt{"pending", detail}) }
