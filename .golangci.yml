@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [valkey, chromium, soak]
+  build-tags: [valkey, chromium, soak, install]
 
 linters:
   default: standard

@@ -1,11 +1,13 @@
 GOLANGCI_LINT_VERSION := v2.15.0
+APIDIFF       := go run golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5
+MODULE        := github.com/breakwater/breakwater
 
 # The version is in the path, so that changing it installs the new one.
 TOOLS         := $(CURDIR)/bin/$(GOLANGCI_LINT_VERSION)
 GOLANGCI_LINT := "$(TOOLS)/golangci-lint"
-TAGS          := valkey,chromium,soak
+TAGS          := valkey,chromium,soak,install
 
-.PHONY: test test-valkey test-page test-alerts lint redis-server
+.PHONY: test test-valkey test-page test-alerts test-install smoke soak api api-record lint redis-server
 
 # Every module, under the race detector, against real Redis processes.
 test: redis-server
@@ -22,6 +24,26 @@ test-page: redis-server
 # Needs promtool, which comes with Prometheus.
 test-alerts:
 	promtool test rules middleware/metrics/alerts_test.yml
+
+# Uses the last commit from a module outside the checkout.
+test-install:
+	go test -count 1 -tags install -run Install ./internal/release
+
+# Shows that the benchmarks and the drill run. Their figures mean nothing at this size.
+smoke: redis-server
+	go test -run '^$$' -bench . -benchtime 1x work
+	go run ./benchmarks/drill -scale 0.1
+
+soak: redis-server
+	go test -count 1 -v -timeout 15m -tags soak -run TestSoak ./internal/fleettest
+
+# apidiff exits 0 whatever it finds, so its output is the verdict.
+api:
+	@changes=$$($(APIDIFF) -m -incompatible api/breakwater.api $(MODULE)) && \
+	{ test -z "$$changes" || { echo "Incompatible changes to the API:"; echo "$$changes"; exit 1; }; }
+
+api-record:
+	$(APIDIFF) -m -w api/breakwater.api $(MODULE)
 
 lint:
 	go build work

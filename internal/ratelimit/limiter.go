@@ -119,17 +119,6 @@ func New(rules []Rule, o Options) (*Limiter, error) {
 	return l, nil
 }
 
-// Params returns the parameter names that the rules count by.
-func (l *Limiter) Params() []string {
-	var names []string
-	for _, c := range l.counters {
-		if c.rule.kind == perParam && !slices.Contains(names, c.rule.name) {
-			names = append(names, c.rule.name)
-		}
-	}
-	return names
-}
-
 // Take counts a request against every rule or, if one refuses it, against none.
 // nowMillis is the present Unix time. Only shared rules use budget. Without
 // rules, the verdict allows the request and has no Limit.

@@ -164,13 +164,6 @@ func TestSpellingsOfACredentialShareAQuota(t *testing.T) {
 	expect(t, l, from(bob, "Authorization", "Bearer T"), 1, 1)
 }
 
-func TestParamsAreListedOnce(t *testing.T) {
-	l := build(t, Options{}, PerParam("id", "1-S"), PerHeader("Key", "1-S"), PerParam("q", "1-S"), PerParam("id", "9-M"))
-	if got := l.Params(); !slices.Equal(got, []string{"id", "q"}) {
-		t.Errorf("got %q", got)
-	}
-}
-
 func TestPlansChooseTheRate(t *testing.T) {
 	var log bytes.Buffer
 	l := build(t, Options{Logger: slog.New(slog.NewTextHandler(&log, nil))}, PerIP("2-M").RateFrom(reads("Plan")))

@@ -1,0 +1,60 @@
+package release
+
+import (
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+)
+
+const (
+	module = "github.com/breakwater/breakwater"
+	root   = "../.."
+)
+
+// run returns a command's output, and fails the test with its errors.
+func run(t *testing.T, dir string, env []string, name string, args ...string) string {
+	t.Helper()
+	var stderr strings.Builder
+	cmd := exec.CommandContext(t.Context(), name, args...)
+	cmd.Dir, cmd.Env, cmd.Stderr = dir, append(os.Environ(), env...), &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("%s %s: %v\n%s", name, strings.Join(args, " "), err, &stderr)
+	}
+	return strings.TrimSpace(string(out))
+}
+
+func TestImportsPointOneWay(t *testing.T) {
+	// Each dependency, and the only packages that may reach it.
+	allowed := map[string][]string{
+		"github.com/gin-gonic/gin":    {"adapters/ginguard"},
+		"github.com/labstack/echo/v4": {"adapters/echo4guard"},
+		"github.com/labstack/echo/v5": {"adapters/echoguard"},
+		"github.com/go-chi/":          {"adapters/httpguard"},
+		"github.com/prometheus/":      {"middleware/metrics"},
+		"modernc.org/":                {},
+		module + "/adapters/":         {},
+		module + "/middleware":        {"adapters/", "middleware/"},
+	}
+	listing := run(t, root, nil, "go", "list", "-f", `{{.ImportPath}} {{join .Deps " "}}`, "./...")
+	if !strings.Contains(listing, module+"/adapters/ginguard ") {
+		t.Fatalf("the listing lacks the adapters:\n%s", listing)
+	}
+	for line := range strings.Lines(listing) {
+		fields := strings.Fields(line)
+		for dependency, importers := range allowed {
+			reaches := false
+			for _, dep := range fields[1:] {
+				reaches = reaches || strings.HasPrefix(dep, dependency)
+			}
+			may := false
+			for _, importer := range importers {
+				may = may || strings.HasPrefix(fields[0], module+"/"+importer)
+			}
+			if reaches && !may {
+				t.Errorf("%s depends on %s", fields[0], dependency)
+			}
+		}
+	}
+}
