@@ -53,7 +53,6 @@ type Filter struct {
 	sequence uint64 // of our latest change
 	heard    uint64 // the highest log count known to exist
 	wanted   uint64 // the log count of the latest call for a rebuild
-	lost     bool   // a loss is yet to be announced
 	demands  map[*demand]struct{}
 	scans    uint64 // begun by this instance
 	rebuilds uint64
@@ -122,7 +121,12 @@ func (f *Filter) filtering() *table {
 	if f.host.Fleet != nil && !f.host.Fleet.Following() {
 		return nil
 	}
-	return f.trusted.Load()
+	// A table from before our first contact with the log cannot know of an epoch
+	// that came and went without us.
+	if t := f.trusted.Load(); t != nil && (f.host.Fleet == nil || t.began != 0) {
+		return t
+	}
+	return nil
 }
 
 // Wait returns once the first table is in place. It does not wait for Redis.

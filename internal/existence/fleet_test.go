@@ -262,15 +262,17 @@ func TestRebuildWhileCutOffScansAloneAndReachesTheOthersLater(t *testing.T) {
 	admits(t, p.b, "7")
 }
 
-func TestFilterIsReadyWhenRedisFirstAppears(t *testing.T) {
+func TestTableFromBeforeFirstContactPassesEverythingUntilItIsReplaced(t *testing.T) {
 	t.Parallel()
 	server, db := redistest.Start(t), newDatabase("1")
 	server.Kill()
 	f := join(t, server.Client()).load(t, db.config())
 	passes(t, f, "anything")
-	held, _ := db.holdScans()
+	held, release := db.holdScans()
 	server.Restart()
-	<-held // the scan for the fleet, which the first table does not wait for
+	<-held // the scan for the fleet
+	passes(t, f, "anything")
+	release()
 	admits(t, f, "1")
 }
 

@@ -34,7 +34,6 @@ var goldenChanges = map[string]change{
 	"add.v1":     {kind: kindAdd, author: author{1, 2}, seen: 3, hashes: []uint64{bloom.Hash(""), bloom.Hash("a")}},
 	"remove.v1":  {kind: kindRemove, author: author{1, 2}, seen: 3, ids: []string{"7", "", "é"}},
 	"rebuild.v1": {kind: kindRebuild, author: author{1, 2}, seen: 3},
-	"lost.v1":    {kind: kindLost, author: author{1, 2}, seen: 3},
 }
 
 func TestChangeFormatIsStable(t *testing.T) {

@@ -126,21 +126,16 @@ func (f *Filter) cause() (stale, demanded bool) {
 	defer f.mu.Unlock()
 	t := f.trusted.Load()
 	stale = t == nil || t.worn() || f.config.due(t.ended) || t.began < f.wanted ||
-		t.began == 0 && f.online() // see kindLost: nobody may be left to send one
+		t.began == 0 && f.online() // see filtering
 	return stale, len(f.demands) > 0
 }
 
-// tidy does the chores that must not run on the goroutine that follows the log.
+// tidy forgets the additions that Redis is known to have taken.
 func (f *Filter) tidy() {
 	f.mu.Lock()
+	defer f.mu.Unlock()
 	if f.online() && f.host.Fleet.Pending() == 0 {
 		f.journal.sweep(f.sequence)
-	}
-	lost := f.lost
-	f.lost = false
-	f.mu.Unlock()
-	if lost {
-		_ = f.announce(kindLost) // the fleet retries it
 	}
 }
 

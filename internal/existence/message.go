@@ -11,7 +11,6 @@ const (
 	kindAdd     kind = 1 + iota
 	kindRemove       // has no effect on an id that may have been added after it
 	kindRebuild      // calls for a scan that begins after this message
-	kindLost         // the sender saw the log lose messages
 )
 
 // An author names one change: who made it, and its place among theirs.
@@ -59,7 +58,7 @@ func decodeChange(b []byte) (change, error) {
 		c.hashes = readWords(items)
 	case c.kind == kindRemove:
 		c.ids, err = readIDs(items)
-	case (c.kind == kindRebuild || c.kind == kindLost) && len(items) == 0:
+	case c.kind == kindRebuild && len(items) == 0:
 	default:
 		err = errUnreadable
 	}

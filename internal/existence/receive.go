@@ -21,12 +21,6 @@ func (s *subscriber) Receive(at fleet.Stamp, body []byte) {
 	switch {
 	case err != nil: // it may have been an addition
 		f.distrust()
-	case c.kind == kindLost:
-		// A table from before our first contact with the log has no other way to
-		// learn of an epoch that came and went without us.
-		if f.current != nil && f.current.began == 0 || f.next != nil && f.next.began == 0 {
-			f.distrust()
-		}
 	case c.author.instance == f.self:
 		f.journal.confirm(c)
 		fallthrough
@@ -40,7 +34,6 @@ func (s *subscriber) Lost() {
 	f := (*Filter)(s)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.lost = true
 	f.distrust()
 }
 
