@@ -70,11 +70,33 @@ func (q *request) send(e *entry.Entry) {
 }
 
 func (q *request) sendConditionally(e *entry.Entry) {
-	body := e.Body
-	if strings.Contains(q.r.Header.Get("Range"), ",") {
+	r, h, body := q.r, q.w.Header(), e.Body
+	switch ranges := r.Header.Get("Range"); {
+	case ranges != "" && !q.divisible(e):
+		r = r.Clone(r.Context())
+		r.Header.Del("Range")
+	case strings.Contains(ranges, ","):
 		body = bytes.Clone(body) // several ranges are read by a goroutine that can outlast the request
 	}
+	if _, typed := h["Content-Type"]; !typed && e.Value("Content-Encoding") != "" {
+		h["Content-Type"] = nil // or it would be guessed from the encoded bytes
+	}
 	modified, _ := http.ParseTime(e.Value("Last-Modified")) // the zero time means unknown
-	delete(q.w.Header(), "Content-Length")
-	http.ServeContent(q.w, q.r, "", modified, bytes.NewReader(body))
+	delete(h, "Content-Length")
+	http.ServeContent(q.w, r, "", modified, bytes.NewReader(body))
+}
+
+// divisible reports whether part of e may be sent. Not if outer middleware shows
+// that it will compress the part: a range counts the bytes of the encoded whole.
+func (q *request) divisible(e *entry.Entry) bool {
+	h := q.w.Header()
+	switch {
+	case httpcache.Lists(h["Accept-Ranges"], "none"):
+		return false
+	case e.Value("Content-Encoding") != "":
+		return true
+	}
+	negotiated := httpcache.Lists(h["Vary"], "Accept-Encoding") && !strings.Contains(e.Vary, "Accept-Encoding")
+	compressed := h.Get("Content-Encoding") != "" || negotiated && strings.Contains(q.r.Header.Get("Accept-Encoding"), "gzip")
+	return !compressed
 }

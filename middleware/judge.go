@@ -41,7 +41,7 @@ func (l *loader) judge(oldTags []tag.Tag) readthrough.Result {
 	switch {
 	case why != "":
 		return l.private(why)
-	case c.result.Err != nil, c.result.Aborted && !null:
+	case c.result.Err != nil, c.result.Aborted && !null && !l.revalidated:
 		return l.private(reason.Error)
 	case !verdict.Reusable:
 		return l.private(reason.Status)
@@ -79,18 +79,22 @@ func (l *loader) failed(h http.Header, personal reason.Reason) readthrough.Resul
 // entry returns the call's answer as others may see it.
 func (l *loader) entry(h http.Header) *entry.Entry {
 	a := l.call.answer
-	e := &entry.Entry{Status: a.Status, Fields: httpcache.EndToEnd(a.Fields, h), Body: bytes.Clone(a.Body), Vary: httpcache.Vary(h)}
-	if e.Vary != "" {
+	e := &entry.Entry{Status: a.Status, Fields: httpcache.EndToEnd(a.Fields, h), Body: bytes.Clone(a.Body)}
+	if e.Vary = httpcache.Vary(h, l.p.cache.key.Settles); e.Vary != "" {
 		variant := cachekey.VariantOf(e.Vary, l.header)
 		e.Variant = string(variant[:])
 	}
 	return e
 }
 
-// complete adds what lets HEAD and conditional requests be answered without the body.
+// complete adds what the server would have, and what lets HEAD and conditional
+// requests be answered without the body.
 func complete(e *entry.Entry, h http.Header, typed bool) {
 	if _, said := h["Content-Type"]; !said && !typed && len(e.Body) > 0 && h.Get("Content-Encoding") == "" {
 		e.Fields = append(e.Fields, entry.Field{Name: "Content-Type", Values: []string{http.DetectContentType(e.Body)}})
+	}
+	if _, dated := h["Date"]; !dated && h.Get("Expires") != "" { // against a later Date, its Age would count twice
+		e.Fields = append(e.Fields, entry.Field{Name: "Date", Values: []string{time.Now().UTC().Format(http.TimeFormat)}})
 	}
 	if e.MadeETag = e.Status == http.StatusOK && !e.Null && h.Get("Etag") == ""; e.MadeETag {
 		e.Fields = append(e.Fields, entry.Field{Name: "Etag", Values: []string{httpcache.ETag(e.Body)}})
@@ -116,7 +120,7 @@ func (l *loader) saysNotFound(status int, h http.Header) (null bool) {
 }
 
 func (l *loader) countNotFound() {
-	l.p.tally.NullLoads.Add(1)
+	l.p.tally.NullLoad(l.job.Key)
 	if f := l.p.exists.filter; f != nil {
 		f.CountFalsePositive()
 	}

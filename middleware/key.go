@@ -53,9 +53,15 @@ func (q *request) unfit() reason.Reason {
 	default:
 		return reason.Method
 	}
+	if len(r.Header) == 0 {
+		return ""
+	}
 	// Some clients offer HTTP/2 with every request; the handler never sees that happen.
 	if upgrade := r.Header["Upgrade"]; len(upgrade) > 0 && !strings.EqualFold(upgrade[0], "h2c") {
 		return reason.Upgrade
+	}
+	if len(r.Header["If-Match"]) > 0 || len(r.Header["If-Unmodified-Since"]) > 0 {
+		return reason.Precondition // only an origin may judge these (RFC 9111 §4.3.2)
 	}
 	if ranges := r.Header["Range"]; len(ranges) > 0 && !strings.HasPrefix(ranges[0], "bytes=") {
 		return reason.Range

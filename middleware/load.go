@@ -165,7 +165,9 @@ func (l *loader) declined() {
 // Load runs the handler, and says who may have its answer.
 func (l *loader) Load(ctx context.Context, old *entry.Entry) readthrough.Result {
 	c := l.call
-	conditional := old != nil && old.Status == http.StatusOK && selects(l.header, old) && httpcache.Condition(c.request.Header, old)
+	// To a POST, a validator that matches means 412.
+	renewable := old != nil && old.Status == http.StatusOK && c.request.Method == http.MethodGet && selects(l.header, old)
+	conditional := renewable && httpcache.Condition(c.request.Header, old)
 
 	switch err := c.execute(ctx); {
 	case errors.Is(err, breaker.ErrTimeout):

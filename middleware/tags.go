@@ -71,8 +71,12 @@ func (q *request) knownTags() []tag.Tag {
 	}
 	if q.p.cache != nil {
 		for _, t := range q.p.cache.tags {
-			for _, name := range q.expand(t) {
-				tags = append(tags, tag.Named(name))
+			names := q.expand(t)
+			for _, name := range names {
+				tags = append(tags, tag.Named(strings.TrimSpace(name)))
+			}
+			if len(names) > maxEntryTags { // some were left out, which a write must still reach
+				tags = append(tags, tag.Pipeline(q.p.name))
 			}
 		}
 	}
@@ -115,12 +119,12 @@ func (q *request) readTags() []tag.Tag {
 func (q *request) writtenTags(a capture.Answer) []tag.Tag {
 	tags, _ := answerTags(a.Tags)
 	h := httpcache.Header(a.Fields)
-	base := q.r.URL
+	base, host := q.r.URL, (&url.URL{Host: q.r.Host}).Hostname()
 	if sent, err := url.ParseRequestURI(q.r.RequestURI); err == nil {
 		base = sent
 	}
 	for _, location := range slices.Concat(h["Location"], h["Content-Location"]) {
-		if u, err := base.Parse(location); err == nil && (u.Host == "" || strings.EqualFold(u.Host, q.r.Host)) {
+		if u, err := base.Parse(location); err == nil && (u.Host == "" || strings.EqualFold(u.Hostname(), host)) {
 			tags = append(tags, tag.Path(u.Path))
 		}
 	}

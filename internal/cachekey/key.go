@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"net/http"
+	"slices"
 	"strings"
 )
 
@@ -96,6 +97,11 @@ func (s *Spec) Trim(r *http.Request) {
 			r.Header.Set("Cookie", cookies)
 		}
 	}
+}
+
+// Settles reports whether all that a handler sees of a request header is in the key.
+func (s *Spec) Settles(name string) bool {
+	return name == "Cookie" && s.Cookies != nil || slices.Contains(s.Headers, name)
 }
 
 // SentPath returns the path as the client sent it, before any rewriting.

@@ -1,6 +1,7 @@
 package cachekey
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"net/http"
 	"slices"
@@ -44,19 +45,29 @@ func (v Variant) AppendSlot(key []byte, probe int) []byte {
 // appendCodings makes the spellings of one Accept-Encoding equal: case, spaces,
 // order, repeats and a weight of 1 say nothing.
 func appendCodings(b []byte, lines []string) []byte {
-	var few [8]string
+	type weighted struct{ name, weight string }
+	var few [8]weighted
 	codings := few[:0]
 	for _, line := range lines {
 		for coding := range strings.SplitSeq(line, ",") {
-			coding = strings.ToLower(strings.ReplaceAll(strings.Trim(coding, " \t"), " ", ""))
-			if name, weight, ok := strings.Cut(coding, ";q="); ok && strings.TrimRight(weight, ".0") == "1" {
-				coding = name
+			name, weight, _ := strings.Cut(strings.ToLower(coding), ";")
+			name, weight = strings.Trim(name, " \t"), strings.Trim(weight, " \t")
+			if strings.HasPrefix(weight, "q=") && strings.Contains(weight, ".") {
+				weight = strings.TrimSuffix(strings.TrimRight(weight, "0"), ".")
 			}
-			if coding != "" {
-				codings = append(codings, coding)
+			if weight == "q=1" {
+				weight = ""
+			}
+			if name != "" {
+				codings = append(codings, weighted{name, weight})
 			}
 		}
 	}
-	slices.Sort(codings)
-	return appendLines(b, slices.Compact(codings))
+	slices.SortFunc(codings, func(x, y weighted) int {
+		return cmp.Or(strings.Compare(x.name, y.name), strings.Compare(x.weight, y.weight))
+	})
+	for _, c := range slices.Compact(codings) {
+		b = appendText(appendText(b, c.name), c.weight)
+	}
+	return append(b, 0) // no name is empty
 }

@@ -37,7 +37,8 @@ func EndToEnd(fields []entry.Field, h http.Header) []entry.Field {
 
 // Vary returns the request headers that an answer depends on: canonical, sorted
 // and joined by commas. An encoded body depends on Accept-Encoding, said or not.
-func Vary(h http.Header) string {
+// Headers that the key has settled already are left out.
+func Vary(h http.Header, settled func(name string) bool) string {
 	var names []string
 	for name := range Members(h["Vary"]) {
 		names = append(names, http.CanonicalHeaderKey(name))
@@ -45,6 +46,7 @@ func Vary(h http.Header) string {
 	if h.Get("Content-Encoding") != "" {
 		names = append(names, "Accept-Encoding")
 	}
+	names = slices.DeleteFunc(names, settled)
 	slices.Sort(names)
 	return strings.Join(slices.Compact(names), ",")
 }
@@ -70,23 +72,42 @@ func Condition(h http.Header, e *entry.Entry) (conditional bool) {
 }
 
 // Freshen returns e's fields as updated by those of a 304 (RFC 9111 §3.2).
-// Fields that describe the stored bytes stay, and the old Date goes.
+// Fields that describe the stored bytes stay, and the old Date goes. Vary only
+// grows, since a handler may answer 304 before it has said all that it varies on.
 func Freshen(e *entry.Entry, update []entry.Field) []entry.Field {
-	update = slices.DeleteFunc(slices.Clone(update), func(f entry.Field) bool {
-		return len(f.Values) == 0 || f.Name == "Content-Length" || f.Name == "Content-Encoding" || f.Name == "Content-Range"
+	fields := slices.DeleteFunc(slices.Clone(e.Fields), func(f entry.Field) bool {
+		return f.Name == "Date" || f.Name == "Etag" && e.MadeETag
 	})
-	kept := slices.DeleteFunc(slices.Clone(e.Fields), func(f entry.Field) bool {
-		return f.Name == "Date" || f.Name == "Etag" && e.MadeETag ||
-			slices.ContainsFunc(update, func(u entry.Field) bool { return u.Name == f.Name })
-	})
-	return append(kept, update...)
+	for _, u := range update {
+		i := slices.IndexFunc(fields, func(f entry.Field) bool { return strings.EqualFold(f.Name, u.Name) })
+		switch name := http.CanonicalHeaderKey(u.Name); {
+		case len(u.Values) == 0, name == "Content-Length", name == "Content-Encoding", name == "Content-Range":
+		case i < 0:
+			fields = append(fields, u)
+		case name == "Vary":
+			added := slices.DeleteFunc(slices.Clone(u.Values), func(v string) bool { return slices.Contains(fields[i].Values, v) })
+			fields[i].Values = slices.Clip(slices.Concat(fields[i].Values, added))
+		case name != "Etag":
+			fields[i] = u
+		}
+	}
+	return fields
 }
 
-// Conditions are the request headers that ask for less than the whole answer.
-var Conditions = [...]string{"If-None-Match", "If-Modified-Since", "Range", "If-Match", "If-Unmodified-Since", "If-Range"}
+// Conditions are the request headers that ask a cache for less than the whole answer.
+var Conditions = [...]string{"If-None-Match", "If-Modified-Since", "Range", "If-Range"}
 
 // Conditional reports whether a request carries one of Conditions that counts by itself.
 func Conditional(h http.Header) bool {
-	return len(h) > 0 && (h["If-None-Match"] != nil || h["If-Modified-Since"] != nil || h["Range"] != nil ||
-		h["If-Match"] != nil || h["If-Unmodified-Since"] != nil)
+	return len(h) > 0 && (h["If-None-Match"] != nil || h["If-Modified-Since"] != nil || h["Range"] != nil)
+}
+
+// Lists reports whether a comma-separated header has the member, in any case.
+func Lists(lines []string, member string) bool {
+	for m := range Members(lines) {
+		if strings.EqualFold(m, member) {
+			return true
+		}
+	}
+	return false
 }

@@ -57,6 +57,11 @@ func parseDirectives(lines []string) directives {
 		case "stale-if-error":
 			d.staleIfError.lower(name, argument)
 		}
+		// Semicolons do not separate directives, but whoever wrote this meant them to.
+		if strings.Contains(member, ";") && !strings.Contains(member, `"`) {
+			meant := parseDirectives(strings.Split(member, ";"))
+			d.noStore, d.private, d.noCache = d.noStore || meant.noStore, d.private || meant.private, d.noCache || meant.noCache
+		}
 	}
 	return d
 }

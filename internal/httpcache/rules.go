@@ -35,11 +35,8 @@ func (r *Rules) Personal(h http.Header) reason.Reason {
 		return reason.NoStore
 	case d.private && !r.Partitioned:
 		return reason.Private
-	}
-	for name := range Members(h["Vary"]) {
-		if name == "*" {
-			return reason.Vary
-		}
+	case Lists(h["Vary"], "*"):
+		return reason.Vary
 	}
 	return ""
 }
@@ -69,7 +66,7 @@ type Verdict struct {
 func (r *Rules) Judge(a Answer) Verdict {
 	d := parseDirectives(a.Header["Cache-Control"])
 	stated := statedLifetime(d, a)
-	if !reusable(a, d, stated.stated) {
+	if !reusable(a, d, stated.value) {
 		return Verdict{}
 	}
 
@@ -98,7 +95,7 @@ func (r *Rules) Judge(a Answer) Verdict {
 	if !forbidden {
 		revalidate, ifError = d.staleWhileRevalidate.or(revalidate), d.staleIfError.or(ifError)
 	}
-	v.NeverStale = forbidden || d.sharedMaxAge.stated && revalidate == 0
+	v.NeverStale = forbidden || d.sharedMaxAge.stated && revalidate == 0 && ifError == 0
 
 	keep := fresh.Add(max(revalidate, ifError))
 	if hasValidator(a.Header) && !a.Null && (stated.stated || lifetime > 0) {
@@ -126,7 +123,9 @@ func (r *Rules) refreshLead(a Answer, fresh time.Time) time.Duration {
 	return min(max(left/10, 3*a.Received.Sub(a.Asked)+250*time.Millisecond), left/2)
 }
 
-func reusable(a Answer, d directives, stated bool) bool {
+// reusable wants a stated lifetime of any status that is not cacheable by default.
+// "max-age=0" on a 403 or a 302 is no leave to give it to anyone else.
+func reusable(a Answer, d directives, stated time.Duration) bool {
 	switch a.Status {
 	case http.StatusOK, http.StatusNonAuthoritativeInfo, http.StatusNoContent,
 		http.StatusMovedPermanently, http.StatusPermanentRedirect, http.StatusNotFound, http.StatusGone:
@@ -136,7 +135,7 @@ func reusable(a Answer, d directives, stated bool) bool {
 		return false // these answer the request's conditions, not its URL
 	}
 	unknown := d.mustUnderstand && http.StatusText(a.Status) == ""
-	return (stated && !d.noCache || a.Null) && !unknown && a.Status >= 200 && a.Status < 500
+	return (stated > 0 || a.Null) && !unknown && a.Status >= 200 && a.Status < 500
 }
 
 // statedLifetime follows RFC 9111 §4.2.1. A malformed Expires is in the past.

@@ -7,16 +7,17 @@ type Reason string
 
 // What is known from the request.
 const (
-	Body        Reason = "body"
-	Credentials Reason = "credentials"
-	Head        Reason = "head"
-	KeyLength   Reason = "key-length"
-	Method      Reason = "method"
-	Partition   Reason = "partition"
-	Range       Reason = "range"
-	Skip        Reason = "skip"
-	Upgrade     Reason = "upgrade"
-	Variants    Reason = "variants"
+	Body         Reason = "body"
+	Credentials  Reason = "credentials"
+	Head         Reason = "head"
+	KeyLength    Reason = "key-length"
+	Method       Reason = "method"
+	Partition    Reason = "partition"
+	Precondition Reason = "precondition"
+	Range        Reason = "range"
+	Skip         Reason = "skip"
+	Upgrade      Reason = "upgrade"
+	Variants     Reason = "variants"
 )
 
 // What is known from the answer.
@@ -37,7 +38,7 @@ const (
 // All lists every reason.
 func All() []Reason {
 	return []Reason{
-		Body, Credentials, Head, KeyLength, Method, Partition, Range, Skip, Upgrade, Variants,
+		Body, Credentials, Head, KeyLength, Method, Partition, Precondition, Range, Skip, Upgrade, Variants,
 		Error, HeaderSize, Large, NoStore, Private, SetCookie, Status, Stream, Tags, Trailers, Vary,
 	}
 }
