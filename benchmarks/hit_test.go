@@ -1,0 +1,118 @@
+package benchmarks
+
+import (
+	"net/http"
+	"slices"
+	"testing"
+
+	"github.com/gin-gonic/gin"
+	echo4 "github.com/labstack/echo/v4"
+	"github.com/labstack/echo/v5"
+)
+
+// BenchmarkHit serves one hot key. The -bare and -noop rows have no cache: they
+// show what each router costs by itself, and with middleware that does nothing.
+func BenchmarkHit(b *testing.B) {
+	for _, s := range []system{
+		{"gin", onGin},
+		{"gin-cache", withGinCache},
+		{"gin-full", onGinFull},
+		{"echo", onEcho},
+		{"echo4", onEcho4},
+		{"http", onHTTP},
+		{"sturdyc", withSturdyc},
+	} {
+		b.Run(s.name, func(b *testing.B) { hit(b, s, kib) })
+	}
+
+	o := newOrigin(kib)
+	for _, r := range []struct {
+		name   string
+		router http.Handler
+	}{
+		{"gin-bare", ginRouter(o)},
+		{"gin-noop", ginRouter(o, func(c *gin.Context) { c.Next() })},
+		{"echo-bare", echoRouter(o)},
+		{"echo-noop", echoRouter(o, echoNoop)},
+		{"echo4-bare", echo4Router(o)},
+		{"echo4-noop", echo4Router(o, echo4Noop)},
+		{"http-bare", httpRouter(o)},
+		{"http-noop", httpRouter(httpNoop(o))},
+	} {
+		b.Run(r.name, func(b *testing.B) {
+			repeat(b, r.router, o)
+			o.expectCalls(b, b.N)
+			o.expectBody(b, r.router, hotPath)
+		})
+	}
+}
+
+// BenchmarkBody serves one hot key whose body is too large for freecache.
+func BenchmarkBody(b *testing.B) {
+	for _, body := range []struct {
+		name string
+		size int
+	}{{"64KiB", 64 * kib}, {"1MiB", mib}} {
+		for _, s := range []system{{"gin", onGin}, {"gin-cache", withGinCache}} {
+			b.Run(body.name+"/"+s.name, func(b *testing.B) { hit(b, s, body.size) })
+		}
+	}
+}
+
+// BenchmarkParallel serves one hot key from every core. Compare -cpu 1 with more.
+func BenchmarkParallel(b *testing.B) {
+	for _, s := range []system{{"gin", onGin}, {"gin-cache", withGinCache}, {"sturdyc", withSturdyc}} {
+		b.Run(s.name, func(b *testing.B) {
+			o := newOrigin(kib)
+			h := s.build(b, o)
+			heat(b, h, o)
+			b.ReportAllocs()
+			b.ResetTimer()
+			b.RunParallel(func(pb *testing.PB) {
+				for c := newClient(); pb.Next(); {
+					if !c.gets(h, hotPath, o) {
+						b.Errorf("got status %d with %d bytes", c.answer.status, c.answer.size)
+					}
+				}
+			})
+			b.StopTimer()
+			o.expectBody(b, h, hotPath)
+			o.expectCalls(b, 0)
+		})
+	}
+}
+
+func hit(b *testing.B, s system, size int) {
+	o := newOrigin(size)
+	h := s.build(b, o)
+	repeat(b, h, o)
+	o.expectBody(b, h, hotPath)
+	o.expectCalls(b, 0)
+}
+
+// repeat times requests for the hot key.
+func repeat(b *testing.B, h http.Handler, o *origin) {
+	heat(b, h, o)
+	c := newClient()
+	b.ReportAllocs()
+	for b.Loop() {
+		c.mustGet(b, h, hotPath, o)
+	}
+}
+
+// heat stores the hot key, and fills the pools that its requests draw on.
+func heat(b *testing.B, h http.Handler, o *origin) {
+	warm(b, h, o, slices.Repeat([]string{hotPath}, 1000)...)
+}
+
+func echoNoop(next echo.HandlerFunc) echo.HandlerFunc {
+	return func(c *echo.Context) error { return next(c) }
+}
+
+func echo4Noop(next echo4.HandlerFunc) echo4.HandlerFunc {
+	return func(c echo4.Context) error { return next(c) }
+}
+
+func httpNoop(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { next.ServeHTTP(w, r) })
+}
