@@ -1,0 +1,158 @@
+//go:build chromium
+
+package admin_test
+
+import (
+	"bufio"
+	"encoding/json"
+	"os"
+	"os/exec"
+	"testing"
+	"time"
+
+	"github.com/breakwater/breakwater/internal/redistest"
+)
+
+// params are a DevTools command's, which differ for each.
+type params = map[string]any
+
+// A browser is one tab of a headless Chromium, driven over the DevTools pipe.
+type browser struct {
+	t        *testing.T
+	commands *os.File
+	answers  *os.File
+	reader   *bufio.Reader
+	lastID   int
+	session  string
+	// complaints are uncaught exceptions and breaches of the security policy.
+	complaints []string
+}
+
+func startBrowser(t *testing.T) *browser {
+	t.Helper()
+	must := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	profile, err := os.MkdirTemp("", "chromium")
+	must(err)
+	args := []string{
+		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
+		"--disable-component-update", "--disable-sync", "--remote-debugging-pipe", "--user-data-dir=" + profile,
+	}
+	if os.Geteuid() == 0 {
+		args = append(args, "--no-sandbox")
+	}
+	theirCommands, commands, err := os.Pipe()
+	must(err)
+	answers, theirAnswers, err := os.Pipe()
+	must(err)
+	cmd := exec.Command("chromium", args...)
+	cmd.ExtraFiles = []*os.File{theirCommands, theirAnswers}
+	must(cmd.Start())
+	must(theirCommands.Close())
+	must(theirAnswers.Close())
+	t.Cleanup(func() {
+		commands.Close() // Chromium ends with its pipe
+		defer time.AfterFunc(10*time.Second, func() { _ = cmd.Process.Kill() }).Stop()
+		_ = cmd.Wait()
+		answers.Close()
+		// Its children may write to the profile for a moment longer.
+		redistest.Eventually(t, time.Minute, "the profile's removal", func() bool { return os.RemoveAll(profile) == nil })
+	})
+
+	b := &browser{t: t, commands: commands, answers: answers, reader: bufio.NewReader(answers)}
+	target := b.call("Target.createTarget", params{"url": "about:blank"}).TargetID
+	b.session = b.call("Target.attachToTarget", params{"targetId": target, "flatten": true}).SessionID
+	b.call("Runtime.enable", params{})
+	b.call("Log.enable", params{})
+	return b
+}
+
+// A result has the fields that the tests read from any command's.
+type result struct {
+	TargetID, SessionID string
+	Data                []byte
+	Result              struct{ Value json.RawMessage }
+	ExceptionDetails    json.RawMessage
+}
+
+func (b *browser) call(method string, p params) result {
+	b.t.Helper()
+	b.lastID++
+	command := params{"id": b.lastID, "method": method, "params": p}
+	if b.session != "" {
+		command["sessionId"] = b.session
+	}
+	text, err := json.Marshal(command)
+	if err == nil {
+		_, err = b.commands.Write(append(text, 0))
+	}
+	if err == nil {
+		err = b.answers.SetReadDeadline(time.Now().Add(2 * time.Minute))
+	}
+	for err == nil {
+		if text, err = b.reader.ReadBytes(0); err != nil {
+			break
+		}
+		var message struct {
+			ID     int
+			Method string
+			Params struct{ Entry struct{ Source string } }
+			Result result
+			Error  json.RawMessage
+		}
+		switch err = json.Unmarshal(text[:len(text)-1], &message); {
+		case message.Error != nil:
+			b.t.Fatalf("%s: %s", method, message.Error)
+		case message.Method == "Runtime.exceptionThrown", message.Params.Entry.Source == "security":
+			b.complaints = append(b.complaints, string(text))
+		case err == nil && message.ID == b.lastID:
+			return message.Result
+		}
+	}
+	b.t.Fatalf("%s: %v", method, err)
+	return result{}
+}
+
+// run evaluates a script in the page.
+func (b *browser) run(script string) {
+	b.t.Helper()
+	if r := b.call("Runtime.evaluate", params{"expression": script}); r.ExceptionDetails != nil {
+		b.t.Fatalf("%s: %s", script, r.ExceptionDetails)
+	}
+}
+
+// await waits until an expression is true in the page.
+func (b *browser) await(expression string) {
+	b.t.Helper()
+	redistest.Eventually(b.t, time.Minute, expression, func() bool {
+		value := b.call("Runtime.evaluate", params{"expression": expression}).Result.Value
+		if len(b.complaints) > 0 {
+			b.t.Fatalf("the browser complained: %s", b.complaints)
+		}
+		return string(value) == "true"
+	})
+}
+
+// sees waits until the page shows a text.
+func (b *browser) sees(text string) {
+	b.t.Helper()
+	quoted, _ := json.Marshal(text) // a string always encodes
+	b.await("document.body.innerText.includes(" + string(quoted) + ")")
+}
+
+func (b *browser) emulate(width, height int, scheme string) {
+	b.call("Emulation.setDeviceMetricsOverride", params{"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false})
+	b.call("Emulation.setEmulatedMedia", params{"features": []params{{"name": "prefers-color-scheme", "value": scheme}}})
+}
+
+func (b *browser) signIn(token string) {
+	b.t.Helper()
+	b.sees("Admin token")
+	b.run(`document.querySelector("#token").focus()`)
+	b.call("Input.insertText", params{"text": token})
+	b.run(`document.querySelector("#sign-in button").click()`)
+}

@@ -1,0 +1,174 @@
+package admin_test
+
+import (
+	"context"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/breakwater/breakwater/breaker"
+	"github.com/breakwater/breakwater/internal/redistest"
+	"github.com/breakwater/breakwater/middleware"
+	"github.com/breakwater/breakwater/middleware/admin"
+)
+
+// traffic spreads n requests over a time, without waiting for one to send the next.
+func (s *shop) traffic(n int, over time.Duration, id func(i int) int) {
+	var clients sync.WaitGroup
+	for i := range n {
+		clients.Go(func() { s.product(id(i)) })
+		time.Sleep(over / time.Duration(n))
+	}
+	clients.Wait()
+}
+
+func expectDiagnosis(t *testing.T, got admin.Diagnosis, want admin.Condition, mention string) {
+	t.Helper()
+	if got.Condition != want || !strings.Contains(got.Summary+got.Remedy, mention) {
+		t.Errorf("got %+v, want %s that mentions %q", got, want, mention)
+	}
+}
+
+func TestDiagnosisNamesTheFailureThatTrafficShows(t *testing.T) {
+	const warm = 100 // ids below it are loaded first
+	// oneIn sends every nth request to another id than the warm ones.
+	oneIn := func(n int, other func(int) int) func(int) int {
+		return func(i int) int {
+			if i%n == 0 {
+				return other(i)
+			}
+			return i % warm
+		}
+	}
+	cold := func(i int) int { return warm + i }
+	missing := func(i int) int { return products + i }
+	only := func(id int) func(int) int { return func(int) int { return id } }
+
+	filtered := func(s *shop, p *middleware.Policy) {
+		p.Exists = middleware.Exists("id", s.filter(func(context.Context) {}))
+	}
+	noNulls := func(_ *shop, p *middleware.Policy) { p.Cache.NullTTL = -1 }
+	strict := func(_ *shop, p *middleware.Policy) { p.Cache.Strict = true }
+	narrow := func(s *shop, p *middleware.Policy) {
+		p.Breaker = newBreaker(s.t, breaker.Config{MaxConcurrent: 1, MaxQueue: -1, FailurePercent: -1})
+	}
+	shortLived := func(_ *shop, p *middleware.Policy) {
+		p.Cache.TTL, p.Cache.Jitter, p.Cache.NoEarlyRefresh = 2*time.Second, -1, true
+	}
+
+	for _, c := range []struct {
+		name    string
+		setUp   func(*shop, *middleware.Policy)
+		delay   time.Duration
+		id      func(int) int
+		want    admin.Condition
+		mention string
+	}{
+		{"all hits", nil, 0, func(i int) int { return i % warm }, admin.Healthy, "100%"},
+		{"some misses", nil, 20 * time.Millisecond, oneIn(5, cold), admin.Healthy, "80%"},
+		{"a few missing ids", nil, 0, oneIn(25, missing), admin.Healthy, ""},
+		{"one missing id", nil, 0, only(products), admin.Healthy, ""},
+		{"one missing id without null entries", noNulls, 0, only(products), admin.Healthy, ""},
+		{"one missing id and a filter", filtered, 0, only(products), admin.Healthy, ""},
+		{"one broken row", nil, 0, oneIn(2, only(-1)), admin.Healthy, "origin failed"},
+		{"a strict pipeline's misses", strict, 0, cold, admin.Healthy, ""},
+		{"a strict pipeline's waiters", strict, time.Second, only(1), admin.Healthy, ""},
+
+		{"many missing ids", nil, 0, oneIn(2, missing), admin.Penetration, "Policy.Exists"},
+		{"many missing ids and a filter", filtered, 0, oneIn(2, missing), admin.Penetration, "turning them away"},
+		{"missing ids that fill the gate", narrow, 200 * time.Millisecond, missing, admin.Penetration, "Policy.Exists"},
+
+		{"a hot key that expires", shortLived, 500 * time.Millisecond, only(1), admin.Breakdown, "StaleWhileRevalidate"},
+		{"a cold hot key among misses", nil, time.Second, func(i int) int {
+			if i%2 == 1 {
+				return products - 1
+			}
+			return oneIn(10, cold)(i)
+		}, admin.Breakdown, "one key"},
+
+		{"entries that expire together", shortLived, 20 * time.Millisecond, func(i int) int { return i % 400 }, admin.Avalanche, "Jitter"},
+		{"misses that fill the gate", narrow, 200 * time.Millisecond, cold, admin.Avalanche, "LoadsPerSecond"},
+		{"piles on many keys", nil, time.Second, func(i int) int { return warm + i/20 }, admin.Avalanche, "different keys"},
+		{"many misses and some missing ids", nil, 0, func(i int) int { return warm + i + products*(i%8/7) }, admin.Avalanche, ""},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s, policy := newShop(t, nil), cached()
+				if c.setUp != nil {
+					c.setUp(s, &policy)
+				}
+				s.mount("quiet", cached()).mount("products", policy)
+				for id := range warm {
+					s.product(id)
+				}
+
+				s.delay = c.delay
+				before := s.guard.Stats()
+				s.traffic(1000, 5*time.Second, c.id)
+				got := admin.Diagnose(before, s.guard.Stats())
+				expectDiagnosis(t, got, c.want, c.mention)
+				if (got.Pipeline == "products") == (c.want == admin.Healthy) {
+					t.Errorf("%s names the pipeline %q", got.Condition, got.Pipeline)
+				}
+			})
+		})
+	}
+}
+
+func TestBreakdownNamesTheKeyWhileRequestsWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newShop(t, nil).mount("products", cached())
+		s.delay = time.Second
+		before := s.guard.Stats()
+		var clients sync.WaitGroup
+		for range 50 {
+			clients.Go(func() { s.product(7) })
+		}
+		synctest.Wait()
+		expectDiagnosis(t, admin.Diagnose(before, s.guard.Stats()), admin.Breakdown, "example.com/products/7")
+		clients.Wait()
+	})
+}
+
+func TestDiagnosisRouteLooksBackTenSeconds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newShop(t, nil).mount("products", cached())
+		h := s.admin(admin.Config{})
+		expect(t, send(h, "GET /diagnosis", ""), 200, `"condition":"healthy"`)
+		s.traffic(200, time.Second, func(i int) int { return products + i })
+		time.Sleep(5 * time.Second)
+		expect(t, send(h, "GET /diagnosis", ""), 200, `"condition":"penetration"`)
+		time.Sleep(6 * time.Second)
+		expect(t, send(h, "GET /diagnosis", ""), 200, `"condition":"healthy"`)
+	})
+}
+
+func TestRedisAwayIsAnAvalancheUntilItReturns(t *testing.T) {
+	server := redistest.Start(t)
+	s := newShop(t, server.Client()).mount("products", cached())
+	before := s.guard.Stats()
+	diagnose := func() admin.Diagnosis { return admin.Diagnose(before, s.guard.Stats()) }
+	healthy := func() bool { return diagnose().Condition == admin.Healthy }
+
+	redistest.Eventually(t, time.Minute, "health", healthy)
+	server.Kill()
+	redistest.Eventually(t, time.Minute, "a failure", func() bool { return !healthy() })
+	expectDiagnosis(t, diagnose(), admin.Avalanche, "Redis is away")
+	server.Restart()
+	redistest.Eventually(t, time.Minute, "recovery", healthy)
+}
+
+func TestAnOpenCircuitIsNeverHealthy(t *testing.T) {
+	policy := cached()
+	policy.Breaker = newBreaker(t, breaker.Config{MinCalls: 3, Pause: time.Hour})
+	s := newShop(t, nil).mount("products", policy)
+	id := 0
+	redistest.Eventually(t, time.Minute, "the circuit to open", func() bool {
+		id--
+		s.product(id)
+		return policy.Breaker.Stats().Open
+	})
+	expectDiagnosis(t, admin.Diagnose(s.guard.Stats(), s.guard.Stats()), admin.Avalanche, "circuit is open")
+}

@@ -1,0 +1,163 @@
+package admin_test
+
+import (
+	"context"
+	"io"
+	"iter"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/breakwater/breakwater/adapters/httpguard"
+	"github.com/breakwater/breakwater/breaker"
+	"github.com/breakwater/breakwater/internal/leaktest"
+	"github.com/breakwater/breakwater/middleware"
+	"github.com/breakwater/breakwater/middleware/admin"
+	"github.com/breakwater/breakwater/store/filter"
+)
+
+func TestMain(m *testing.M) { leaktest.Main(m) }
+
+const (
+	token    = "correct horse"
+	products = 10_000 // ids run from 0 to one less
+)
+
+// A shop is an application with a guard.
+type shop struct {
+	t     *testing.T
+	guard *middleware.Guard
+	mux   *http.ServeMux
+	delay time.Duration // of the handler
+	runs  atomic.Int64
+}
+
+func newShop(t *testing.T, rdb *redis.Client) *shop {
+	t.Helper()
+	guard, err := middleware.New(middleware.Config{
+		Name: "shop", Redis: rdb, RedisBudget: 2 * time.Second, Memory: 8 << 20, Logger: slog.New(slog.DiscardHandler),
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = guard.Close() }) // tests that kill Redis leave changes pending
+	return &shop{t: t, guard: guard, mux: http.NewServeMux()}
+}
+
+// mount serves /name/{id}. Its default breaker has no circuit, whose goroutines
+// could not end with a synctest bubble.
+func (s *shop) mount(name string, policy middleware.Policy) *shop {
+	s.t.Helper()
+	if policy.Breaker == nil && policy.Cache != nil {
+		policy.Breaker = newBreaker(s.t, breaker.Config{FailurePercent: -1})
+	}
+	p, err := s.guard.Pipeline(name, policy)
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	s.mux.Handle("/"+name+"/{id}", httpguard.Middleware(p)(http.HandlerFunc(s.show)))
+	return s
+}
+
+func (s *shop) show(w http.ResponseWriter, r *http.Request) {
+	s.runs.Add(1)
+	time.Sleep(s.delay)
+	switch id, _ := strconv.Atoi(r.PathValue("id")); {
+	case id < 0:
+		w.WriteHeader(http.StatusInternalServerError)
+	case id >= products:
+		http.NotFound(w, r)
+	default:
+		_, _ = io.WriteString(w, "a product")
+	}
+}
+
+// filter returns a filled filter of the products. Each scan first calls before.
+func (s *shop) filter(before func(context.Context)) *filter.Filter {
+	s.t.Helper()
+	f, err := s.guard.Filter("ids", filter.Config{Capacity: products, Scan: func(ctx context.Context) iter.Seq2[string, error] {
+		return func(yield func(string, error) bool) {
+			before(ctx)
+			for id := 0; id < products && yield(strconv.Itoa(id), nil); id++ {
+			}
+		}
+	}})
+	if err == nil {
+		err = f.Wait(s.t.Context())
+	}
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	return f
+}
+
+func (s *shop) get(target string) int {
+	w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, target, nil)
+	r.RequestURI = r.URL.RequestURI() // clients send the host only in its header
+	s.mux.ServeHTTP(w, r)
+	return w.Code
+}
+
+func (s *shop) product(id int) { s.get("/products/" + strconv.Itoa(id)) }
+
+func (s *shop) admin(config admin.Config) *admin.Handler {
+	s.t.Helper()
+	if config.Token == "" && config.Authorize == nil {
+		config.Token = token
+	}
+	h, err := admin.New(s.guard, config)
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	s.t.Cleanup(h.Close)
+	return h
+}
+
+func newBreaker(t *testing.T, config breaker.Config) *breaker.Breaker {
+	t.Helper()
+	b, err := breaker.New(config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return b
+}
+
+func cached() middleware.Policy {
+	return middleware.Policy{Cache: &middleware.Cache{TTL: time.Hour, Tags: []string{"product:{id}"}}}
+}
+
+// send makes a request such as "GET /stats" as `curl -d` does with the token.
+// Header names and values, in pairs, replace its own.
+func send(h http.Handler, request, body string, headers ...string) *httptest.ResponseRecorder {
+	method, target, _ := strings.Cut(request, " ")
+	r := httptest.NewRequest(method, target, strings.NewReader(body))
+	r.Header.Set("Authorization", "Bearer "+token)
+	r.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+	for i := 0; i < len(headers); i += 2 {
+		r.Header.Set(headers[i], headers[i+1])
+	}
+	w := httptest.NewRecorder()
+	h.ServeHTTP(w, r)
+	return w
+}
+
+func expect(t *testing.T, w *httptest.ResponseRecorder, status int, text string) {
+	t.Helper()
+	if w.Code != status || !strings.Contains(w.Body.String(), text) {
+		t.Errorf("got %d %.400s, want %d with %q", w.Code, w.Body, status, text)
+	}
+}
+
+func (s *shop) expectRuns(want int64) {
+	s.t.Helper()
+	if got := s.runs.Load(); got != want {
+		s.t.Errorf("the handler ran %d times, want %d", got, want)
+	}
+}
