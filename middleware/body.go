@@ -68,3 +68,11 @@ func (q *bodyBuffer) Write(p []byte) (int, error) {
 	}
 	return len(p), nil
 }
+
+// removeUploads deletes the temporary files of a form that the handler parsed
+// on its copy of a request. The server knows only of the original's.
+func removeUploads(copied, original *http.Request) {
+	if form := copied.MultipartForm; form != nil && form != original.MultipartForm {
+		_ = form.RemoveAll() // the server ignores this error too
+	}
+}

@@ -15,7 +15,7 @@ func (q *request) bypass(why reason.Reason) {
 		q.inline(q.uncached(why), nil)
 		return
 	}
-	c := q.newCall(q.weight(), nil)
+	c := q.newCall(nil)
 	defer c.leave()
 	err := c.execute(q.r.Context())
 	if c.failure != nil {

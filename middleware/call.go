@@ -12,6 +12,7 @@ import (
 	"github.com/breakwater/breakwater/breaker"
 	"github.com/breakwater/breakwater/internal/adapter"
 	"github.com/breakwater/breakwater/internal/capture"
+	"github.com/breakwater/breakwater/internal/entry"
 	"github.com/breakwater/breakwater/internal/reason"
 	"github.com/breakwater/breakwater/internal/tally"
 )
@@ -32,6 +33,7 @@ type call struct {
 	// An answer that cannot be buffered sends its reason on opening, and waits for
 	// the request to send its writer on client, or to close gone.
 	opening  chan reason.Reason
+	head     []entry.Field // its headers; set before opening is sent
 	client   chan http.ResponseWriter
 	gone     chan struct{}
 	goneOnce sync.Once
@@ -47,11 +49,11 @@ type call struct {
 	panicked any // as recover gives it
 }
 
-// newCall detaches a copy of the request. The key is its weight on the circuit,
-// and hold says which flushed answers stay in the buffer.
-func (q *request) newCall(key uint64, hold func(capture.Answer) bool) *call {
+// newCall detaches a copy of the request. Unless nil, hold says which flushed
+// answers stay in the buffer.
+func (q *request) newCall(hold func(capture.Answer) bool) *call {
 	c := &call{
-		visit:       visit{p: q.p, key: key},
+		visit:       visit{p: q.p, key: q.weight()},
 		runner:      q.x,
 		request:     q.r.Clone(context.WithoutCancel(q.r.Context())),
 		contentType: q.w.Header().Get("Content-Type"),
@@ -113,6 +115,7 @@ func (c *call) run(r *http.Request) {
 			}
 		}
 		c.answer = c.recorder.Finish()
+		removeUploads(r, c.request)
 		c.cancel(nil)
 		c.permit.Release()
 		close(c.finished)
@@ -129,6 +132,7 @@ func (c *call) Holds(a capture.Answer) bool {
 // Open implements capture.Sink. From here the client sets the pace, so the slot is given back.
 func (c *call) Open(a capture.Answer, why reason.Reason) http.ResponseWriter {
 	c.reportStatus(a.Status)
+	c.head = a.Fields
 	c.opening <- why
 	select {
 	case w := <-c.client:

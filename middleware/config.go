@@ -45,7 +45,8 @@ type Config struct {
 	Credentials []string
 
 	// Refuse writes the pipeline's own refusals. Cache-Control and Retry-After are
-	// set already. Default: the Problem as application/problem+json.
+	// set already, and the request's context also finds what Gin's or Echo's c.Set
+	// stored. Default: the Problem as application/problem+json.
 	Refuse func(http.ResponseWriter, *http.Request, Problem)
 	// OnEvent is called after every request and every run of a handler, on the
 	// goroutine at hand. It must be quick and safe for concurrent use.

@@ -22,7 +22,7 @@ type delivery struct {
 // deliver answers a request with what its own call gave.
 func (q *request) deliver(c *call, err error, d delivery) {
 	if c.streams != "" {
-		q.mark(q.uncached(cmp.Or(d.why, c.streams)))
+		q.markAfter(c.head, q.uncached(cmp.Or(d.why, c.streams)))
 		c.stream(q.r.Context(), q.w)
 		q.finish(c)
 		return
@@ -32,8 +32,7 @@ func (q *request) deliver(c *call, err error, d delivery) {
 		return
 	}
 
-	capture.Apply(q.w.Header(), c.answer.Fields)
-	q.mark(q.uncached(d.why))
+	q.markAfter(c.answer.Fields, q.uncached(d.why))
 	a := c.answer
 	if a.Fields = nil; d.stripped && a.Status == http.StatusOK && a.Trailers == nil && httpcache.Conditional(q.r.Header) {
 		q.send(&entry.Entry{Status: a.Status, Fields: c.answer.Fields, Body: a.Body})
@@ -47,24 +46,32 @@ func (q *request) deliver(c *call, err error, d delivery) {
 func (q *request) fail(c *call, err error, d delivery) {
 	c.leave()
 	_, returned := errors.AsType[*failure](err)
-	if returned && c.panicked != nil && c.panicked != http.ErrAbortHandler { //nolint:errorlint // as net/http does
-		q.finish(c)
-	}
+	// Nothing stands in for a panic, which the framework's recovery must see.
+	// ErrAbortHandler only says that the answer was cut short.
+	crashed := returned && c.panicked != nil && c.panicked != http.ErrAbortHandler //nolint:errorlint // as net/http does
 	switch {
-	case q.substitute(err, d.cached):
+	case !crashed && q.substitute(err, d.cached):
 		if returned {
 			c.report(tally.Failure)
 		}
 	case !returned:
 		q.unavailable(err)
 	case c.panicked != nil:
+		q.mark(statusBypass(d.why))
 		q.finish(c)
 	default:
 		q.outcome = tally.Failed
-		q.mark(statusBypass(d.why))
+		q.markAfter(c.answer.Fields, statusBypass(d.why))
 		c.answer.Send(q.w)
 		q.finish(c)
 	}
+}
+
+// markAfter puts our member of Cache-Status after any in the handler's fields.
+// Applying them again changes nothing.
+func (q *request) markAfter(fields []entry.Field, s cacheStatus) {
+	capture.Apply(q.w.Header(), fields)
+	q.mark(s)
 }
 
 // finish hands the framework what a finished handler left: values, an error, a panic.

@@ -95,7 +95,11 @@ func (q *request) fallBack(cause error) bool {
 	q.mark(status("detail=fallback"))
 	q.w.Header().Set("Cache-Control", "no-store")
 	r := q.r.Clone(context.WithValue(frameworkValues{q.r.Context(), q.x}, causeKey{}, cause))
-	for _, v := range q.values { // Gin and Echo keep path values to themselves
+	for _, name := range q.x.PathNames() { // Gin and Echo keep path values to themselves
+		value, _ := q.x.PathValue(name)
+		r.SetPathValue(name, value)
+	}
+	for _, v := range q.values {
 		if q.p.params.HasPath(v.Name) {
 			r.SetPathValue(v.Name, q.Param(v.Name))
 		}

@@ -142,7 +142,7 @@ func (l *loader) Prepare() bool {
 	}
 
 	l.header, l.forkable = q.r.Header.Clone(), q.x.Forkable()
-	l.call = q.newCall(weight(l.job.Key), l.holds)
+	l.call = q.newCall(l.holds)
 	l.call.background, l.call.renderNotFound = l.mode == loadBackground, true
 	l.p.cache.key.Trim(l.call.request)
 	if l.mode != loadAlone {

@@ -33,7 +33,8 @@ type Policy struct {
 	// a Breaker of the pipeline's own, with default settings.
 	Breaker *breaker.Breaker
 	// Fallback answers a read when the origin is refused or fails and there is no
-	// stale entry. [Cause] tells it why. It never answers a write.
+	// stale entry. [Cause] tells it why, and PathValue works on every framework,
+	// in canonical form where there is a rule. It never answers a write.
 	Fallback http.Handler
 
 	// MaxRequestBody is how many bytes of a request's body are read before the

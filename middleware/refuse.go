@@ -34,7 +34,7 @@ func (q *request) refuse(outcome tally.Outcome, problem Problem) bool {
 	q.outcome, problem.Title = outcome, http.StatusText(problem.Status)
 	q.w.Header().Set("Cache-Control", "no-store")
 	q.mark(status("detail=" + outcome.String()))
-	q.p.guard.config.Refuse(q.w, q.r, problem)
+	q.p.guard.config.Refuse(q.w, q.WithValues(), problem)
 	return false
 }
 

@@ -67,7 +67,7 @@ func (q *request) end() {
 	if q.content != nil {
 		g.buffered.Add(-int64(len(q.content)))
 	}
-	q.trip, q.values = trip{}, q.values[:0]
+	q.trip, q.values, q.cacheKey = trip{}, q.values[:0], q.cacheKey[:0]
 	g.requests.Put(q)
 }
 

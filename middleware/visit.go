@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"path"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -14,6 +16,7 @@ import (
 	"github.com/breakwater/breakwater/internal/adapter"
 	"github.com/breakwater/breakwater/internal/capture"
 	"github.com/breakwater/breakwater/internal/origin"
+	"github.com/breakwater/breakwater/internal/tag"
 	"github.com/breakwater/breakwater/internal/tally"
 )
 
@@ -36,15 +39,25 @@ type visit struct {
 	reported atomic.Bool
 }
 
-func weight(key []byte) uint64 { return xxhash.Sum64(key) | 1 }
-
-// weight is the visit's key for a request that has no cache key. A POST names no
-// row, and a policy without a cache knows of none.
+// weight names what the request is about, for the circuit to blame. Where the
+// route ends in a parameter, the path names a row, whatever the method, query,
+// user or variant. A POST names none, and a policy without a cache knows of none.
 func (q *request) weight() uint64 {
-	if q.p.cache == nil || q.r.Method == http.MethodPost {
+	switch {
+	case q.p.cache == nil || q.r.Method == http.MethodPost && len(q.cacheKey) == 0:
 		return 0
+	case q.r.Method != http.MethodPost && endsInParameter(q.x.Route()):
+		return uint64(tag.Path(q.r.URL.Path)) | 1
+	case len(q.cacheKey) > 0:
+		return xxhash.Sum64(q.cacheKey) | 1
 	}
-	return weight([]byte(q.r.Host + q.r.URL.RequestURI()))
+	return xxhash.Sum64String(q.r.Host+q.r.URL.RequestURI()) | 1
+}
+
+// endsInParameter knows every router's spelling, and leaves out the catch-alls.
+func endsInParameter(route string) bool {
+	last := path.Base(route)
+	return last[0] == ':' || last[0] == '{' && last != "{$}" && !strings.HasSuffix(last, "...}")
 }
 
 // enter passes the degrade switch, the circuit and the gate, waiting no longer

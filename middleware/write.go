@@ -33,11 +33,11 @@ func (q *request) write() {
 // Unless nil, changed is called before any of its answer is sent, and when it ends.
 func (q *request) inline(s cacheStatus, changed func(a capture.Answer, status int)) {
 	if q.bodyState == bodyTooLong {
-		defer q.p.guard.uploads.Add(-1)
-		if !q.uploadFits() {
+		if !q.p.breaker.StartUpload() {
 			q.unavailable(breaker.ErrBusy)
 			return
 		}
+		defer q.p.breaker.EndUpload()
 	}
 	v := &inlineVisit{visit: visit{p: q.p, key: q.weight()}, q: q, status: s, changed: changed}
 	ctx, err := v.enter(q.r.Context(), q.r.Context())
@@ -57,18 +57,12 @@ func (q *request) inline(s cacheStatus, changed func(a capture.Answer, status in
 			q.unavailable(breaker.ErrTimeout)
 			return
 		}
-		q.mark(s)
+		q.markAfter(answer.Fields, s)
 		answer.Send(q.w)
 	}
 	if result.Err != nil {
 		q.x.Raise(result.Err, v.reportStatus)
 	}
-}
-
-// uploadFits counts a body that its client will pace. Those get a quarter of the slots.
-func (q *request) uploadFits() bool {
-	uploads, slots := q.p.guard.uploads.Add(1), q.p.breaker.Stats().Capacity
-	return slots == 0 || uploads <= int64(max(slots/4, 1))
 }
 
 type inlineVisit struct {
@@ -87,11 +81,16 @@ func (v *inlineVisit) run(ctx context.Context, recorder *capture.Recorder) (answ
 			v.cancel(breaker.ErrTimeout)
 		})
 	}
-	panicked := true
+	r, panicked := q.r.WithContext(ctx), true
 	defer func() {
 		v.release()
 		v.cancel(nil)
 		answer = recorder.Finish()
+		removeUploads(r, q.r)
+		q.r.Pattern, q.r.Form, q.r.PostForm = r.Pattern, r.Form, r.PostForm // for outer middleware's logs
+		if panicked && !recorder.Opened() {
+			q.mark(v.status)
+		}
 		if q.r.Context().Err() != nil { // a client that left says nothing of the origin
 			v.report(tally.Abandoned)
 		}
@@ -100,7 +99,7 @@ func (v *inlineVisit) run(ctx context.Context, recorder *capture.Recorder) (answ
 			v.changed(answer, cmp.Or(answer.Status, result.Status))
 		}
 	}()
-	result = q.x.Run(adapter.Call{Writer: recorder, Request: q.r.WithContext(ctx)})
+	result = q.x.Run(adapter.Call{Writer: recorder, Request: r})
 	panicked = false
 	return answer, result
 }
@@ -122,6 +121,6 @@ func (v *inlineVisit) Open(a capture.Answer, _ reason.Reason) http.ResponseWrite
 	if v.changed != nil {
 		v.changed(a, a.Status)
 	}
-	v.q.mark(v.status)
+	v.q.markAfter(a.Fields, v.status)
 	return v.q.w
 }

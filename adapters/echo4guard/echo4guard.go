@@ -8,11 +8,15 @@
 //
 // A returned *echo.HTTPError with 404 or 410 is rendered once by the
 // HTTPErrorHandler and stored as a null entry. Other errors are returned, to
-// every request that shared the load.
+// every request that shared the load. One that carries no status counts as a
+// failure, for which a stale entry or the fallback may answer, before the
+// HTTPErrorHandler can make a 404 of it: give "not found" its status.
 package echo4guard
 
 import (
+	"maps"
 	"net/http"
+	"net/url"
 	"slices"
 	"sync"
 
@@ -67,6 +71,7 @@ type exchange struct {
 func (x *exchange) Request() *http.Request      { return x.c.Request() }
 func (x *exchange) Writer() http.ResponseWriter { return x.c.Response() }
 func (x *exchange) Route() string               { return x.c.Path() }
+func (x *exchange) PathNames() []string         { return x.c.ParamNames() }
 func (x *exchange) Next()                       { x.err = x.next(x.c) }
 
 func (x *exchange) PathValue(name string) (string, bool) {
@@ -84,6 +89,9 @@ func (x *exchange) Run(call adapter.Call) adapter.Result {
 	c := x.c
 	defer c.SetResponse(c.Response())
 	defer c.SetRequest(c.Request())
+	if u := call.Request.URL; u.RawQuery != c.Request().URL.RawQuery {
+		defer showQuery(c, showQuery(c, u.Query()))
+	}
 	response := echo.NewResponse(call.Writer, c.Echo())
 	c.SetResponse(response)
 	c.SetRequest(call.Request)
@@ -95,6 +103,16 @@ func (x *exchange) Run(call adapter.Call) adapter.Result {
 		return adapter.Result{}
 	}
 	return adapter.Result{Err: err, Status: status}
+}
+
+// showQuery replaces the query that c has parsed, which SetRequest does not,
+// and returns the old one. Otherwise a handler could read hidden parameters.
+func showQuery(c echo.Context, query url.Values) (old url.Values) {
+	parsed := c.QueryParams()
+	old = maps.Clone(parsed)
+	clear(parsed)
+	maps.Copy(parsed, query)
+	return old
 }
 
 // statusOf reads an error as Echo's own handler does, which unwraps nothing else.

@@ -6,7 +6,9 @@
 //
 // A returned error that carries 404 or 410 is rendered once by the
 // HTTPErrorHandler and stored as a null entry. Other errors are returned, to
-// every request that shared the load.
+// every request that shared the load. One that carries no status counts as a
+// failure, for which a stale entry or the fallback may answer, before the
+// HTTPErrorHandler can make a 404 of it: give "not found" its status.
 package echoguard
 
 import (
@@ -59,6 +61,13 @@ func (x *exchange) Next()                       { x.err = x.next(x.c) }
 func (x *exchange) PathValue(name string) (string, bool) {
 	value, ok := x.c.PathValues().Get(name)
 	return adapter.Decode(x.c.Request().URL, value), ok
+}
+
+func (x *exchange) PathNames() (names []string) {
+	for _, p := range x.c.PathValues() {
+		names = append(names, p.Name)
+	}
+	return names
 }
 
 func (x *exchange) Value(key any) any {

@@ -38,6 +38,13 @@ func (x exchange) Next()                       { x.c.Next() }
 
 func (x exchange) PathValue(name string) (string, bool) { return x.c.Params.Get(name) }
 
+func (x exchange) PathNames() (names []string) {
+	for _, p := range x.c.Params {
+		names = append(names, p.Key)
+	}
+	return names
+}
+
 func (x exchange) Value(key any) any {
 	value, _ := x.c.Get(key)
 	return value

@@ -1,8 +1,9 @@
 // Package httpguard mounts a pipeline on net/http's ServeMux, on chi, or around
 // any http.Handler.
 //
-// Wrap each route's handler (with chi, use With). Around a whole ServeMux, or
-// through chi's Use, the pipeline runs before routing and sees no path values.
+// Wrap each route's handler; with chi, use With, or Use inside a Group. Around a
+// whole ServeMux, or through Use on a chi router, the pipeline runs before that
+// router: it sees none of its path values, and takes unmatched requests too.
 package httpguard
 
 import (
@@ -40,6 +41,7 @@ type exchange struct {
 func (x *exchange) Request() *http.Request      { return x.r }
 func (x *exchange) Writer() http.ResponseWriter { return x.w }
 func (x *exchange) Route() string               { return x.r.Pattern }
+func (x *exchange) PathNames() []string         { return nil }
 func (x *exchange) Value(any) any               { return nil }
 func (x *exchange) Next()                       { x.next.ServeHTTP(x.w, x.r) }
 func (x *exchange) Forkable() bool              { return true }
@@ -78,7 +80,8 @@ type fork struct {
 func (f *fork) Run(call adapter.Call) adapter.Result {
 	r := call.Request
 	if f.route != nil {
-		r = r.WithContext(context.WithValue(r.Context(), chi.RouteCtxKey, f.route))
+		// In place, for the pipeline to find the files of a form that the handler parses.
+		*r = *r.WithContext(context.WithValue(r.Context(), chi.RouteCtxKey, f.route))
 	}
 	f.next.ServeHTTP(call.Writer, r)
 	f.pattern = r.Pattern

@@ -15,6 +15,8 @@ type Exchange interface {
 	Route() string
 	// PathValue returns a path parameter, decoded once.
 	PathValue(name string) (string, bool)
+	// PathNames lists the path parameters, unless the router has set them on the request.
+	PathNames() []string
 	// Value returns what earlier middleware stored in the framework's context, or nil.
 	Value(key any) any
 

@@ -116,6 +116,9 @@ func (r *Recorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	if r.open(reason.Stream); r.client == nil {
 		return nil, nil, ErrNoClient
 	}
+	if lazy, ok := r.client.(interface{ WriteHeaderNow() }); ok && r.answer.Status != 0 {
+		lazy.WriteHeaderNow() // Gin's writer has only noted the 101
+	}
 	return http.NewResponseController(r.client).Hijack()
 }
 
@@ -192,7 +195,11 @@ func (a *Answer) Send(w http.ResponseWriter) {
 	if len(a.Body) > 0 {
 		_, _ = w.Write(a.Body) // fails only if the client has gone
 	}
-	Apply(w.Header(), a.Trailers)
+	if len(a.Trailers) > 0 {
+		// An unflushed short body gets a Content-Length, which leaves no room for trailers.
+		_ = http.NewResponseController(w).Flush()
+		Apply(w.Header(), a.Trailers)
+	}
 }
 
 func isStream(contentType string) bool {

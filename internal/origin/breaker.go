@@ -33,6 +33,7 @@ type Breaker struct {
 	loads      pacer
 	refreshing int
 	refreshes  pacer
+	uploads    int
 }
 
 // Stats mirrors breaker.Stats, which documents the fields.
@@ -141,8 +142,7 @@ func (b *Breaker) StartRefresh() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	now := time.Now()
-	limit := max(cmp.Or(b.cfg.MaxConcurrent, defaultMaxConcurrent)/4, 1)
-	if b.refreshing >= limit || b.refreshes.delay(now, 0) > 0 || !b.hasRoom(now) || !b.circuit.allows(now, 0) {
+	if b.refreshing >= b.quarter() || b.refreshes.delay(now, 0) > 0 || !b.hasRoom(now) || !b.circuit.allows(now, 0) {
 		return false
 	}
 	b.refreshing++
@@ -156,6 +156,28 @@ func (b *Breaker) EndRefresh() {
 	defer b.mu.Unlock()
 	b.refreshing--
 }
+
+// StartUpload reports whether a call that its client will pace may go on to
+// Acquire. If so, the caller calls EndUpload whatever comes of it.
+func (b *Breaker) StartUpload() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.cfg.MaxConcurrent > 0 && b.uploads >= b.quarter() {
+		return false
+	}
+	b.uploads++
+	return true
+}
+
+// EndUpload ends an upload that StartUpload allowed.
+func (b *Breaker) EndUpload() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.uploads--
+}
+
+// quarter is the share of the slots that refreshes may hold, and that uploads may.
+func (b *Breaker) quarter() int { return max(cmp.Or(b.cfg.MaxConcurrent, defaultMaxConcurrent)/4, 1) }
 
 // Timeout returns the time that the caller must allow a call, or 0 for no limit.
 func (b *Breaker) Timeout() time.Duration { return b.cfg.Timeout }
