@@ -81,7 +81,8 @@ func New(config Config) (*Guard, error) {
 		g.fleet.Subscribe(switchTopic, &g.switches)
 		g.fleet.Start()
 	}
-	g.engine = readthrough.New(chain.New(g.memory, g.prefix+"entry:", config.Tier, link.New("tier", config.Logger), g.fleet))
+	tier, tierLink := allowRefusals(config.Tier), link.New("tier", config.Logger)
+	g.engine = readthrough.New(chain.New(g.memory, g.prefix+"entry:", tier, tierLink, g.fleet))
 	g.sweeper.Go(g.sweep)
 	return g, nil
 }

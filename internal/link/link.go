@@ -17,6 +17,7 @@ import (
 const (
 	tripAfter = 3                      // failures in a row that open the circuit
 	pause     = 500 * time.Millisecond // between trial calls while it is open
+	calm      = 10 * time.Second       // a circuit that opens again sooner is unsteady
 	fairTime  = 2 * time.Millisecond   // missing a shorter deadline is not held against the store
 
 	// Calls in flight, abandoned ones included. Upkeep has places of its own,
@@ -43,9 +44,12 @@ type Link struct {
 	calls, upkeep chan struct{}
 	failures      atomic.Int32
 	down          atomic.Bool
+	// A store that is slow, or has lost a shard, opens and closes the circuit
+	// over and over. To the log, that is one state.
+	unsteady atomic.Bool
 
-	mu      sync.Mutex // orders changes of down, and guards trialAt
-	trialAt time.Time
+	mu                           sync.Mutex // orders changes of down and unsteady, and guards the rest
+	trialAt, closedAt, refusedAt time.Time
 }
 
 // New returns a link that logs its changes of state under the store's name.
@@ -62,8 +66,9 @@ func New(name string, logger *slog.Logger) *Link {
 func (l *Link) Up() bool { return !l.down.Load() }
 
 // Call runs fn for a request and takes the time spent out of budget. Any error
-// counts against the store, so fn must turn a plain miss into a value. Because
-// fn may outlive the call, it must not touch memory that the caller reuses.
+// but a [Refusal] counts against the store, so fn must turn a plain miss into a
+// value. Because fn may outlive the call, it must not touch memory that the
+// caller reuses.
 func Call[T any](l *Link, budget *Budget, fn func(context.Context) (T, error)) (T, error) {
 	var zero T
 	if *budget <= 0 {
@@ -75,7 +80,9 @@ func Call[T any](l *Link, budget *Budget, fn func(context.Context) (T, error)) (
 	start, allowed := time.Now(), time.Duration(*budget)
 	value, err := run(context.Background(), l.calls, allowed, fn)
 	*budget -= Budget(time.Since(start))
-	if allowed >= fairTime || !errors.Is(err, ErrSlow) {
+	if isRefusal(err) {
+		l.refused(err)
+	} else if allowed >= fairTime || !errors.Is(err, ErrSlow) {
 		l.record(err)
 	}
 	return value, err
@@ -142,20 +149,41 @@ func (l *Link) admit() bool {
 }
 
 func (l *Link) record(err error) {
-	if err == nil && l.failures.Load() == 0 {
+	if err == nil && l.failures.Load() == 0 && !l.unsteady.Load() {
 		return
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if err == nil {
-		l.failures.Store(0)
-		if l.down.Swap(false) {
-			l.logger.Info("store is back", "store", l.name)
-		}
+		l.succeeded(time.Now())
+	} else {
+		l.failed(time.Now(), err)
+	}
+}
+
+func (l *Link) succeeded(now time.Time) {
+	l.failures.Store(0)
+	back := l.down.Swap(false)
+	if back {
+		l.closedAt = now
+	}
+	if l.unsteady.Load() {
+		back = now.Sub(l.closedAt) >= calm
+	}
+	if back {
+		l.unsteady.Store(false)
+		l.logger.Info("store is back", "store", l.name)
+	}
+}
+
+func (l *Link) failed(now time.Time, err error) {
+	l.trialAt = now.Add(pause)
+	if l.failures.Add(1) < tripAfter || l.down.Swap(true) {
 		return
 	}
-	l.trialAt = time.Now().Add(pause)
-	if l.failures.Add(1) >= tripAfter && !l.down.Swap(true) {
+	if now.Sub(l.closedAt) >= calm && !l.unsteady.Load() {
 		l.logger.Warn("store is away; serving without it", "store", l.name, "error", err)
+	} else if !l.unsteady.Swap(true) {
+		l.logger.Warn("store fails on and off; using it when it answers", "store", l.name, "error", err)
 	}
 }

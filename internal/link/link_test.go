@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -259,6 +260,47 @@ func TestEachChangeOfStateIsLoggedOnce(t *testing.T) {
 			!strings.Contains(lines[0], "level=WARN") || !strings.Contains(lines[0], "store=redis error=refused") ||
 			!strings.Contains(lines[1], "level=INFO") {
 			t.Errorf("want a warning with the cause and then a notice; got:\n%s", &log)
+		}
+	})
+}
+
+func TestRefusalsLeaveTheCircuitClosedAndAreLoggedOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log strings.Builder
+		l := New("tier", slog.New(slog.NewTextHandler(&log, nil)))
+		for range 10 * tripAfter {
+			want(t, call(l, func(context.Context) (int, error) { return 0, Refusal{errRefused} }), errRefused)
+			time.Sleep(refusalGap / 2)
+		}
+		wantUp(t, l, true)
+		if strings.Count(log.String(), "\n") != 1 {
+			t.Errorf("want one line; got:\n%s", &log)
+		}
+	})
+}
+
+func TestStoreThatFailsOnAndOffIsOneStateInTheLog(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log strings.Builder
+		l := New("redis", slog.New(slog.NewTextHandler(&log, nil)))
+		heartbeat := func() {
+			time.Sleep(pause)
+			_, err := Upkeep(t.Context(), l, time.Second, answer)
+			want(t, err, nil)
+		}
+		for range 100 {
+			trip(t, l)
+			heartbeat()
+		}
+		for range 2 * calm / pause {
+			heartbeat()
+		}
+		trip(t, l)
+
+		lines := strings.Split(strings.TrimSpace(log.String()), "\n")
+		states := []string{"is away", "is back", "on and off", "is back", "is away"}
+		if !slices.EqualFunc(lines, states, strings.Contains) {
+			t.Errorf("want %q; got:\n%s", states, &log)
 		}
 	})
 }
