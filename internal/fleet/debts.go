@@ -48,6 +48,9 @@ func (d *debts) hold(messages []Message) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, m := range messages {
+		if m.everything {
+			d.heldAll++
+		}
 		for _, t := range m.Tags {
 			d.held[t]++
 		}

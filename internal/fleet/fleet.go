@@ -59,6 +59,7 @@ type Fleet struct {
 	position  atomic.Pointer[Stamp]
 	following atomic.Bool
 	debts     debts
+	receipts  receipts
 	watchers  watchers
 
 	mu          sync.Mutex // guards subscribers

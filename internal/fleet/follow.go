@@ -23,6 +23,7 @@ func (f *Fleet) follow(ctx context.Context, tried func()) {
 			continue
 		}
 		f.following.Store(false)
+		r.strayed = true
 		tried()
 		if !pause(ctx) {
 			return
@@ -34,6 +35,7 @@ func (f *Fleet) follow(ctx context.Context, tried func()) {
 type follower struct {
 	*Fleet
 	released string // id of the last announcement of a released lease
+	strayed  bool   // it has been out of touch with the log
 	caughtUp func()
 }
 
@@ -104,10 +106,18 @@ func (f *follower) apply(r record) {
 func (f *follower) enterEpoch(epoch uint64) Stamp {
 	start := Stamp{Epoch: epoch, Count: epoch - 1}
 	f.released = "0" // the new server's clock, and so its ids, may be behind
-	if before := f.position.Swap(&start); before.Epoch != 0 {
+	// These are held before the epoch's entries become valid here.
+	if again := f.receipts.enter(epoch); len(again) > 0 {
+		f.debts.hold(again)
+		f.debts.owe(again)
+	}
+	switch before := f.position.Swap(&start); {
+	case before.Epoch != 0:
 		f.Logger.Warn("Redis restarted, failed over or lost data; entries in memory are stale until reloaded")
 		f.Memory.Doubt()
 		f.tellLost()
+	case f.strayed: // an epoch may have come and gone while memory filled
+		f.Memory.Doubt()
 	}
 	return start
 }

@@ -52,6 +52,10 @@ func stampOf(reply []uint64, err error) (Stamp, error) {
 
 // settle records that Redis took messages, without waiting to read them back.
 func (f *Fleet) settle(messages []Message, head Stamp) {
+	if !f.receipts.add(messages, head.Epoch) {
+		f.debts.owe(messages)
+		return
+	}
 	for _, m := range messages {
 		if m.everything {
 			f.marks.SetAll(head.Count)

@@ -32,8 +32,9 @@ end
 `
 
 // appendScript appends ARGV[2:] to the log and returns the last stamp. With
-// nothing to append it is the heartbeat.
-var appendScript = redis.NewScript(prelude + `
+// nothing to append it is the heartbeat. The log is bounded, so it may grow on
+// a Redis that is full: invalidations must get through when entries do not.
+var appendScript = redis.NewScript("#!lua flags=allow-oom" + prelude + `
 for i = 2, #ARGV do append(ARGV[i]) end
 return {epoch, count}
 `)
