@@ -94,7 +94,8 @@ type Engine struct {
 	mu       sync.Mutex // guards the rest, and each flight's counts
 	flights  map[digest]*flight
 	waiters  int
-	private  memo[struct{}]
+	private  memo[struct{}] // keys whose last answer was Private
+	unstored memo[struct{}] // keys whose last answer was only Shared
 	failures memo[failure]
 }
 
@@ -107,6 +108,7 @@ func New(c *chain.Chain) *Engine {
 		stop:     stop,
 		flights:  map[digest]*flight{},
 		private:  make(memo[struct{}], 4096),
+		unstored: make(memo[struct{}], 4096),
 		failures: make(memo[failure], 1024),
 	}
 }

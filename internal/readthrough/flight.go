@@ -20,6 +20,9 @@ type flight struct {
 	id      digest
 	tick    chain.Tick
 	refresh bool // nobody asked: memory has an entry that is due
+	// unstored says that the key's last answer could not be stored. Another
+	// instance's load would leave nothing to read, so it is not worth a wait.
+	unstored bool
 
 	old       *entry.Entry // the best entry seen that would not do
 	leaseWait time.Duration
@@ -33,6 +36,7 @@ type flight struct {
 // launch registers a flight, whose leader must see that it lands. e.mu is held.
 func (e *Engine) launch(id digest, j Job) *flight {
 	f := &flight{Job: j, engine: e, id: id, tick: e.chain.Now(), done: make(chan struct{})}
+	_, f.unstored = e.unstored.get(id, time.Now())
 	e.flights[id] = f
 	e.tasks.Add(1)
 	return f
@@ -92,7 +96,7 @@ func (f *flight) contend() (lease *fleet.Lease, r Result, found bool) {
 			return nil, r, true
 		}
 	}
-	if f.Strict || !c.Shared(f.Tags) {
+	if f.Strict || f.unstored || !c.Shared(f.Tags) {
 		return nil, Result{}, false
 	}
 	name := f.name()

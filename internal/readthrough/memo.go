@@ -27,7 +27,12 @@ type failure struct {
 func (e *Engine) learn(id digest, r Result) {
 	now := time.Now()
 	switch r.Kind {
-	case Stored, Shared:
+	case Stored:
+		e.unstored.delete(id)
+		e.private.delete(id)
+		e.failures.delete(id)
+	case Shared:
+		e.unstored.put(id, struct{}{}, now)
 		e.private.delete(id)
 		e.failures.delete(id)
 	case Private:
