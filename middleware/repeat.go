@@ -1,6 +1,7 @@
 package middleware
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 	"time"
@@ -15,10 +16,13 @@ const maxRepeats = 65536
 
 // repeats are the invalidations to be made again, in the order in which they fall due.
 type repeats struct {
-	mu       sync.Mutex // guards the rest
-	queue    []repeat
-	overflow time.Time   // when the last one that found no room falls due
-	timer    *time.Timer // nil while nothing waits
+	mu    sync.Mutex // guards the rest
+	queue []repeat
+	timer *time.Timer // nil while nothing waits
+
+	// When the first and the last that found no room fall due. Waiting for the
+	// last alone would put the repeat off for as long as the overflow goes on.
+	overflow, lastOverflow time.Time
 }
 
 type repeat struct {
@@ -35,11 +39,11 @@ func (g *Guard) repeatLater(tags []tag.Tag) {
 	defer r.mu.Unlock()
 	due := time.Now().Add(delay)
 	if len(r.queue)+len(tags) > maxRepeats {
-		r.overflow = due
-		return
-	}
-	for _, t := range tags {
-		r.queue = append(r.queue, repeat{t, due})
+		r.overflow, r.lastOverflow = cmp.Or(r.overflow, due), due
+	} else {
+		for _, t := range tags {
+			r.queue = append(r.queue, repeat{t, due})
+		}
 	}
 	if r.timer == nil {
 		r.timer = time.AfterFunc(delay, func() { g.repeatDue(time.Now()) })
@@ -67,11 +71,13 @@ func (r *repeats) take(now time.Time) (tags []tag.Tag, everything bool) {
 		tags, r.queue = append(tags, r.queue[0].tag), r.queue[1:]
 	}
 	if everything = !r.overflow.IsZero() && !r.overflow.After(now); everything {
-		r.overflow = time.Time{}
+		if r.overflow = r.lastOverflow; !r.overflow.After(now) {
+			r.overflow = time.Time{}
+		}
 	}
 	switch {
 	case r.timer == nil:
-	case len(r.queue) > 0:
+	case len(r.queue) > 0 && (r.overflow.IsZero() || r.queue[0].due.Before(r.overflow)):
 		r.timer.Reset(r.queue[0].due.Sub(now))
 	case !r.overflow.IsZero():
 		r.timer.Reset(r.overflow.Sub(now))
