@@ -138,7 +138,7 @@ func memberEnd(s string) int {
 	quoted, firstComma := false, len(s)
 	for i := 0; i < len(s); i++ {
 		switch c := s[i]; {
-		case c == '\\' && quoted:
+		case c == '\\' && quoted && !strings.HasPrefix(s[i+1:], ","):
 			i++
 		case c == '"':
 			quoted, firstComma = !quoted, len(s)
