@@ -1,0 +1,111 @@
+package main
+
+import (
+	"net/http"
+
+	"github.com/labstack/echo/v4"
+	echomiddleware "github.com/labstack/echo/v4/middleware"
+
+	"github.com/breakwater/breakwater/adapters/echo4guard"
+)
+
+func echo4Router(s *shop) http.Handler {
+	h, router := echo4Handlers{s}, echo.New()
+	router.Use(echomiddleware.Recover())
+
+	listing := router.Group("/products", echo4guard.Middleware(s.listing))
+	listing.GET("", h.list)
+	listing.POST("", h.create)
+
+	product := router.Group("/products/:id", echo4guard.Middleware(s.product))
+	product.GET("", h.show)
+	product.PUT("", h.update)
+	product.DELETE("", h.delete)
+
+	router.GET("/products/:id/stock", h.showStock, echo4guard.Middleware(s.stock))
+
+	// Authentication goes first, because a hit skips everything after the pipeline.
+	orders := router.Group("/me/orders", h.requireUser, echo4guard.Middleware(s.orders))
+	orders.GET("", h.listOrders)
+	orders.POST("", h.placeOrder)
+	return router
+}
+
+type echo4Handlers struct{ *shop }
+
+func (h echo4Handlers) list(c echo.Context) error {
+	page, err := h.db.products(c.Request().Context(), number(c.QueryParam("after")), number(c.QueryParam("limit")))
+	c.Response().Header().Set("Cache-Tag", page.tags())
+	return h.reply(c, http.StatusOK, page, err)
+}
+
+func (h echo4Handlers) create(c echo.Context) error {
+	var in productInput
+	if err := c.Bind(&in); err != nil {
+		return err
+	}
+	p, err := h.createProduct(c.Request().Context(), in)
+	if err == nil {
+		c.Response().Header().Set("Location", p.url())
+	}
+	return h.reply(c, http.StatusCreated, p, err)
+}
+
+func (h echo4Handlers) show(c echo.Context) error {
+	p, err := h.db.product(c.Request().Context(), number(c.Param("id")))
+	return h.reply(c, http.StatusOK, p, err)
+}
+
+func (h echo4Handlers) update(c echo.Context) error {
+	var in productInput
+	if err := c.Bind(&in); err != nil {
+		return err
+	}
+	p, err := h.db.updateProduct(c.Request().Context(), number(c.Param("id")), in)
+	return h.reply(c, http.StatusOK, p, err)
+}
+
+func (h echo4Handlers) delete(c echo.Context) error {
+	if err := h.deleteProduct(c.Request().Context(), number(c.Param("id"))); err != nil {
+		return echo.NewHTTPError(explain(err))
+	}
+	return c.NoContent(http.StatusNoContent)
+}
+
+func (h echo4Handlers) showStock(c echo.Context) error {
+	stock, err := h.db.stock(c.Request().Context(), number(c.Param("id")))
+	return h.reply(c, http.StatusOK, stock, err)
+}
+
+func (h echo4Handlers) listOrders(c echo.Context) error {
+	orders, err := h.db.orders(c.Request().Context(), userOf(c.Request()))
+	c.Response().Header().Set("Cache-Control", "private")
+	return h.reply(c, http.StatusOK, orders, err)
+}
+
+func (h echo4Handlers) placeOrder(c echo.Context) error {
+	var in orderInput
+	if err := c.Bind(&in); err != nil {
+		return err
+	}
+	order, err := h.db.placeOrder(c.Request().Context(), userOf(c.Request()), in)
+	return h.reply(c, http.StatusCreated, order, err)
+}
+
+func (echo4Handlers) requireUser(next echo.HandlerFunc) echo.HandlerFunc {
+	return func(c echo.Context) error {
+		r, err := authenticate(c.Response(), c.Request())
+		if err != nil {
+			return echo.NewHTTPError(explain(err))
+		}
+		c.SetRequest(r)
+		return next(c)
+	}
+}
+
+func (echo4Handlers) reply(c echo.Context, status int, body any, err error) error {
+	if err != nil {
+		return echo.NewHTTPError(explain(err))
+	}
+	return c.JSON(status, body)
+}

@@ -1,0 +1,99 @@
+package main
+
+import (
+	"cmp"
+	"math"
+	"time"
+
+	"github.com/breakwater/breakwater/breaker"
+	"github.com/breakwater/breakwater/limiter"
+	"github.com/breakwater/breakwater/middleware"
+	"github.com/breakwater/breakwater/store/filter"
+)
+
+// A shop is the application: its data, and one pipeline for each group of routes.
+type shop struct {
+	db  *database
+	ids *filter.Filter // of the products that exist
+
+	product, listing, stock, orders *middleware.Pipeline
+}
+
+func newShop(db *database, guard *middleware.Guard, limits []limiter.Rule) (*shop, error) {
+	// The groups share a database, so they share its gate and its circuit.
+	sqlite, err := breaker.New(breaker.Config{MaxConcurrent: connections})
+	if err != nil {
+		return nil, err
+	}
+	ids, err := guard.Filter("product-ids", filter.Config{Scan: db.productIDs, Capacity: 2 * seededProducts})
+	if err != nil {
+		return nil, err
+	}
+	var missBudget []limiter.Rule
+	if len(limits) > 0 {
+		missBudget = []limiter.Rule{limiter.PerIP("500-S")}
+	}
+	byID := middleware.Rules{"id": middleware.Int(1, math.MaxInt64)}
+
+	// A product is read far more often than it changes, and a write invalidates it.
+	product, productErr := guard.Pipeline("product", middleware.Policy{
+		Params:     middleware.Params{Path: byID, Body: middleware.JSON[productInput]()},
+		Limits:     limits,
+		MissBudget: missBudget,
+		Exists:     middleware.Exists("id", ids),
+		Breaker:    sqlite,
+		Cache: &middleware.Cache{
+			TTL:                  30 * time.Minute,
+			StaleWhileRevalidate: 5 * time.Minute,
+			Tags:                 []string{"product:{id}"},
+			Query:                []string{}, // so ?utm_source=… is the same entry
+			IgnoreHost:           true,
+			Public:               true,
+		},
+	})
+
+	// A page also carries the tags of its products (see page.tags), so a change
+	// to one product ends only the pages that show it. A POST ends them all.
+	listing, listingErr := guard.Pipeline("listing", middleware.Policy{
+		Params: middleware.Params{
+			Query: middleware.Rules{
+				"after": middleware.Int(0, math.MaxInt64).Optional(),
+				"limit": middleware.Int(1, maxPageSize).Optional(),
+			},
+			Body: middleware.JSON[productInput](),
+		},
+		Limits:     limits,
+		MissBudget: missBudget,
+		Breaker:    sqlite,
+		Cache: &middleware.Cache{
+			TTL:                  time.Minute,
+			StaleWhileRevalidate: time.Minute,
+			Tags:                 []string{"listing"},
+			Query:                []string{"after", "limit"},
+			IgnoreHost:           true,
+			Public:               true,
+		},
+	})
+
+	// Stock must never be old. It is not stored, but a crowd still shares a query.
+	stock, stockErr := guard.Pipeline("stock", middleware.Policy{
+		Params:  middleware.Params{Path: byID},
+		Limits:  limits,
+		Exists:  middleware.Exists("id", ids),
+		Breaker: sqlite,
+		Cache:   &middleware.Cache{Strict: true, Public: true},
+	})
+
+	// Orders are personal: each user has entries of their own.
+	orders, ordersErr := guard.Pipeline("orders", middleware.Policy{
+		Params:  middleware.Params{Body: middleware.JSON[orderInput]()},
+		Limits:  limits,
+		Breaker: sqlite,
+		Cache:   &middleware.Cache{TTL: time.Minute, Partition: userOf},
+	})
+
+	if err := cmp.Or(productErr, listingErr, stockErr, ordersErr); err != nil {
+		return nil, err
+	}
+	return &shop{db: db, ids: ids, product: product, listing: listing, stock: stock, orders: orders}, nil
+}
