@@ -23,7 +23,7 @@ type Warmup struct {
 	// key: "http://shop.example/products/1". The scheme is https only if this
 	// process ends TLS itself. A bare path does for a Cache with IgnoreHost.
 	URLs []string
-	// PerSecond paces the requests. Default 50.
+	// PerSecond paces the requests. Default 50; negative: unpaced.
 	PerSecond int
 	// Every repeats the warm-up at this interval until the context ends. Default: once.
 	Every time.Duration
@@ -48,22 +48,32 @@ const (
 
 type warmupKey struct{}
 
+// valueless keeps a caller's user, and its router's state, from the requests
+// of a warm-up that was started in a handler.
+type valueless struct{ context.Context }
+
+func (valueless) Value(any) any { return nil }
+
 // isWarmup reports whether the request is our own, and so no client's to be limited.
 func (q *request) isWarmup() bool {
 	return q.p.guard.warmups.Load() > 0 && q.r.Context().Value(warmupKey{}) != nil
 }
 
 // Warm sends a GET without credentials for each URL through the router. The
-// requests wait at the gate like any other, but no limit counts them. It returns
-// the last round's result, with an error if ctx ended or the Guard closed first.
+// requests wait at the gate like any other, but no limit counts them, and they
+// see none of ctx's values. It returns the last round's result, with an error if
+// ctx ended or the Guard closed first.
 func (g *Guard) Warm(ctx context.Context, w Warmup) (WarmupResult, error) {
 	if err := w.check(); err != nil {
 		return WarmupResult{}, fmt.Errorf("breakwater: Warmup.%w", err)
 	}
 	g.warmups.Add(1)
 	defer g.warmups.Add(-1)
-	ctx, cancel := context.WithCancelCause(ctx)
+	ctx, cancel := context.WithCancelCause(valueless{ctx})
 	defer cancel(nil)
+	if g.ctx.Err() != nil { // AfterFunc would let the first request out
+		cancel(errClosed)
+	}
 	defer context.AfterFunc(g.ctx, func() { cancel(errClosed) })()
 
 	for {
@@ -85,7 +95,7 @@ func (w Warmup) check() error {
 		return errors.New("Handler: required; give the application's router")
 	}
 	for i, raw := range w.URLs {
-		if u, err := url.ParseRequestURI(raw); err != nil || u.User != nil || u.Opaque != "" ||
+		if u, err := url.ParseRequestURI(raw); err != nil || u.User != nil || u.Opaque != "" || raw == "*" ||
 			u.Scheme != "" && u.Scheme != "http" && u.Scheme != "https" {
 			return fmt.Errorf(`URLs[%d]: give a path, or a URL like "http://host/path", without credentials`, i)
 		}
@@ -141,7 +151,7 @@ func (w Warmup) get(ctx context.Context, target string) (status int) {
 	}()
 	u, _ := url.ParseRequestURI(target) // checked already
 	r := &http.Request{
-		Method: http.MethodGet, URL: &url.URL{Path: u.Path, RawPath: u.RawPath, RawQuery: u.RawQuery}, RequestURI: u.RequestURI(),
+		Method: http.MethodGet, URL: &url.URL{Path: cmp.Or(u.Path, "/"), RawPath: u.RawPath, RawQuery: u.RawQuery}, RequestURI: u.RequestURI(),
 		Host: u.Host, Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1, Header: http.Header{}, Body: http.NoBody, RemoteAddr: "127.0.0.1:0",
 	}
 	if u.Scheme == "https" {
@@ -161,5 +171,10 @@ type discard struct {
 
 func (d *discard) Header() http.Header         { return d.header }
 func (d *discard) Write(p []byte) (int, error) { return len(p), nil }
-func (d *discard) WriteHeader(status int)      { d.status = cmp.Or(d.status, status) }
 func (d *discard) Flush()                      { d.hangUp() }
+
+func (d *discard) WriteHeader(status int) {
+	if d.status < http.StatusOK { // none yet, or only an interim one
+		d.status = status
+	}
+}
