@@ -35,7 +35,6 @@ type Guard struct {
 	repeats  repeats
 	warmups  atomic.Int32 // under way
 	buffered atomic.Int64 // bytes of request bodies in memory
-	uploads  atomic.Int64 // requests at the origin whose bodies are still arriving
 
 	mu        sync.Mutex // guards pipelines and filters
 	pipelines []*Pipeline
