@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -139,7 +140,8 @@ func (c *Chain) Share(name string, e *entry.Entry, now int64) (written bool) {
 func (c *Chain) Retract(name string) { c.write(name, []byte{0}, time.Second, c.Shared(nil)) }
 
 func (c *Chain) write(name string, value []byte, lifetime time.Duration, toRedis bool) {
-	for _, r := range c.remotes {
+	// Redis goes first: other instances are waiting there, and the user's tier may be slow.
+	for _, r := range slices.Backward(c.remotes) {
 		if r.name == Redis && !toRedis {
 			continue
 		}
