@@ -158,7 +158,10 @@ func onGinFull(b *testing.B, o *origin) http.Handler {
 
 func scanProducts(context.Context) iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
-		for id := 1; id <= products && yield(strconv.Itoa(id), nil); id++ {
+		for id := 1; id <= products; id++ {
+			if !yield(strconv.Itoa(id), nil) {
+				return
+			}
 		}
 	}
 }
@@ -175,7 +178,7 @@ func withSturdyc(_ *testing.B, o *origin) http.Handler {
 	const shards, evictPercent = 64, 10
 	// Its eviction goroutine cannot be stopped, and would run on through later benchmarks.
 	cache := sturdyc.New[[]byte](2*products, shards, ttl, evictPercent, sturdyc.WithNoContinuousEvictions())
-	fetch := func(context.Context) ([]byte, error) { return o.load(), nil }
+	fetch := sturdyc.FetchFn[[]byte](func(context.Context) ([]byte, error) { return o.load(), nil })
 	router := newGin()
 	router.GET(route, func(c *gin.Context) {
 		body, err := cache.GetOrFetch(c.Request.Context(), c.Param("id"), fetch)
