@@ -120,7 +120,8 @@ func TestAResponseMayKeepAndExtendDecodedValues(t *testing.T) {
 	if err := e.Decode(buffer); err != nil {
 		t.Fatal(err)
 	}
-	types, links := append(e.Fields[0].Values, "added"), e.Fields[1].Values
+	types, links := e.Fields[0].Values, e.Fields[1].Values
+	types = append(types, "added")
 	clear(buffer)
 	if !slices.Equal(types, []string{"application/json", "added"}) || !slices.Equal(links, []string{"</a>", "</b>"}) {
 		t.Errorf("got %q and %q", types, links)

@@ -20,7 +20,7 @@ func TestEveryBypassIsAnsweredNamedAndCounted(t *testing.T) {
 	inBubble(t, func(t *testing.T, a *app) {
 		o := a.mount(route{policy: keyedBy(middleware.Cache{MaxBody: 8}), handler: obeying(func(w http.ResponseWriter, r *http.Request) {
 			counting(w, r)
-			io.WriteString(w, r.Header.Get("X-More"))
+			fmt.Fprint(w, r.Header.Get("X-More"))
 		})})
 		for i, c := range []struct {
 			why, method, query, body string
@@ -143,7 +143,7 @@ func sizedPages(a *app) (o *origin, large, huge string) {
 	large, huge = strings.Repeat("0123456789", 10_000), strings.Repeat("0123456789", 110_000)
 	a.config.Memory = 32 << 20
 	return a.mount(route{policy: cached(time.Hour), handler: func(w http.ResponseWriter, r *http.Request) {
-		io.Copy(w, io.LimitReader(strings.NewReader(map[string]string{"large": large, "huge": huge}[r.PathValue("id")]), 1<<30))
+		_, _ = io.Copy(w, io.LimitReader(strings.NewReader(map[string]string{"large": large, "huge": huge}[r.PathValue("id")]), 1<<30))
 	}}), large, huge
 }
 

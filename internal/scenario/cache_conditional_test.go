@@ -2,7 +2,6 @@ package scenario
 
 import (
 	"fmt"
-	"io"
 	"net/http"
 	"strings"
 	"testing"
@@ -23,7 +22,7 @@ func tenDigits(t *testing.T) http.HandlerFunc {
 				t.Errorf("the load was shown %s", name)
 			}
 		}
-		io.WriteString(w, "0123456789")
+		fmt.Fprint(w, "0123456789")
 	}
 }
 

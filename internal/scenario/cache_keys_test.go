@@ -133,7 +133,7 @@ func TestNotFoundMakesANullEntryOfA200(t *testing.T) {
 	inBubble(t, func(t *testing.T, a *app) {
 		o := a.mount(route{
 			policy:  keyedBy(middleware.Cache{NotFound: func(_ int, _ http.Header, body []byte) bool { return bytes.Equal(body, []byte("missing")) }}),
-			handler: func(w http.ResponseWriter, r *http.Request) { io.WriteString(w, r.PathValue("id")) },
+			handler: func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.PathValue("id")) },
 		})
 		a.get("/items/present")
 		a.get("/items/missing").want(200, "missing")

@@ -2,6 +2,7 @@ package scenario
 
 import (
 	"compress/gzip"
+	"fmt"
 	"io"
 	"net/http"
 	"strconv"
@@ -66,7 +67,7 @@ func TestClientsWithAndWithoutGzipReadTheSameText(t *testing.T) {
 		if r.PathValue("id") == "sized" {
 			w.Header().Set("Content-Length", strconv.Itoa(len(text)))
 		}
-		io.WriteString(w, text)
+		fmt.Fprint(w, text)
 	}
 	overWire(t, func(_ *testing.T, a *app) {
 		outside := a.mount(route{path: "/outside/{id}", policy: cached(time.Hour), handler: page, outer: []layer{gzipLayer()}})

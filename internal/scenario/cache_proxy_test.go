@@ -1,7 +1,7 @@
 package scenario
 
 import (
-	"io"
+	"fmt"
 	"log"
 	"net/http"
 	"net/http/httptest"
@@ -28,7 +28,7 @@ func (a *app) proxyTo(h http.HandlerFunc) *origin {
 func inTwoChunks(w http.ResponseWriter, r *http.Request) {
 	counting(w, r)
 	w.(http.Flusher).Flush()
-	io.WriteString(w, " and the rest")
+	fmt.Fprint(w, " and the rest")
 }
 
 func TestAChunkedUpstreamAnswerIsStoredWhole(t *testing.T) {
