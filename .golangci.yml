@@ -19,6 +19,10 @@ linters:
       require-specific: true
   exclusions:
     presets: [std-error-handling]
+    rules:
+      - linters: [staticcheck]
+        path: middleware/(cache|config|policy|warm|exists)\.go
+        text: ST1005 # these errors start with the name of a field
 
 formatters:
   enable: [gofmt, goimports]

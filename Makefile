@@ -31,8 +31,8 @@ test-install:
 
 # Shows that the benchmarks and the drill run. Their figures mean nothing at this size.
 smoke: redis-server
-	go test -run '^$$' -bench . -benchtime 1x work
-	go run ./benchmarks/drill -scale 0.1
+	go test -run '^$$' -bench . -benchtime 1x -short work
+	go run ./benchmarks/drill -scale 0.05 -svg ''
 
 soak: redis-server
 	go test -count 1 -v -timeout 15m -tags soak -run TestSoak ./internal/fleettest
