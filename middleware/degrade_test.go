@@ -55,8 +55,9 @@ func TestDegradeClosesOneOriginUntilItRunsOut(t *testing.T) {
 		if err := a.Degrade(t.Context(), "b", time.Minute); err != nil {
 			t.Fatal(err)
 		}
-		if got, want := append(statuses, a.get("/b/2")), []int{200, 503, 503, 200, 418}; !slices.Equal(got, want) {
-			t.Errorf("got %v, want %v", got, want)
+		statuses = append(statuses, a.get("/b/2"))
+		if want := []int{200, 503, 503, 200, 418}; !slices.Equal(statuses, want) {
+			t.Errorf("got %v, want %v", statuses, want)
 		}
 		if _, runs := a.totals(); runs["success"] != 2 {
 			t.Errorf("runs: %v, want 2", runs)

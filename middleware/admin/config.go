@@ -32,16 +32,16 @@ func (c Config) resolve() (Config, error) {
 	c.Token = strings.TrimSpace(c.Token) // a secret read from a file ends in a newline
 	switch {
 	case c.Token == "" && c.Authorize == nil:
-		return c, errors.New("Token: required without Authorize; give a long random secret")
+		return c, errors.New("admin: Config.Token: required without Authorize; give a long random secret")
 	case strings.ContainsFunc(c.Token, func(r rune) bool { return r < ' ' || r > '~' }):
-		return c, errors.New("Token: cannot be sent in a header; use printable ASCII only")
+		return c, errors.New("admin: Config.Token: cannot be sent in a header; use printable ASCII only")
 	}
 	sites := make([]string, len(c.Sites))
 	for i, site := range c.Sites {
 		u, err := url.Parse(site)
 		if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" ||
 			!strings.EqualFold(siteOf(u), strings.TrimSuffix(site, "/")) {
-			return c, fmt.Errorf(`Sites[%d]: give only a scheme and a host, such as "http://shop.example"`, i)
+			return c, fmt.Errorf(`admin: Config.Sites[%d]: give only a scheme and a host, such as "http://shop.example"`, i)
 		}
 		sites[i] = siteOf(u)
 	}

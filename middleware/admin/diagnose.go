@@ -84,7 +84,7 @@ func penetration(w window) (finding, bool) {
 	keys := max(w.notFoundKeys, w.missedKeys*w.nullShare)
 	d := Diagnosis{
 		Condition: Penetration,
-		Summary:   fmt.Sprintf("%s was asked for about %.0f different keys that do not exist in %.0f s", w.Name, keys, w.seconds),
+		Summary:   fmt.Sprintf("In %.0f s, %s was asked for about %.0f different keys that do not exist", w.seconds, w.Name, keys),
 	}
 	if w.filtered > w.nullLoads {
 		d.Summary += ", and its filter is turning them away."
@@ -104,7 +104,7 @@ func avalanche(w window) (finding, bool) {
 	}
 	return finding{Diagnosis{
 		Condition: Avalanche,
-		Summary:   fmt.Sprintf("%s missed about %.0f different keys in %.0f s, and the cache answered %s of its reads.", w.Name, keys, w.seconds, percent(w.cached, w.reads)),
+		Summary:   fmt.Sprintf("In %.0f s, %s missed about %.0f different keys, and the cache answered %s of its reads.", w.seconds, w.Name, keys, percent(w.cached, w.reads)),
 		Remedy:    "Raise Cache.Jitter and set Cache.StaleWhileRevalidate; warm a cold cache, and pace loads with breaker.Config.LoadsPerSecond.",
 	}, requests}, !w.Strict && w.many(keys) && requests >= avalancheShare*w.reads
 }

@@ -3,7 +3,6 @@ package admin
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"net/http"
 	"path"
@@ -42,7 +41,7 @@ func New(guard *middleware.Guard, config Config) (*Handler, error) {
 	}
 	config, err := config.resolve()
 	if err != nil {
-		return nil, fmt.Errorf("admin: Config.%w", err)
+		return nil, err
 	}
 	h := &Handler{guard: guard, config: config, page: newPage()}
 	h.routes = map[string]methods{

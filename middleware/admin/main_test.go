@@ -85,7 +85,10 @@ func (s *shop) filter(before func(context.Context)) *filter.Filter {
 	f, err := s.guard.Filter("ids", filter.Config{Capacity: products, Scan: func(ctx context.Context) iter.Seq2[string, error] {
 		return func(yield func(string, error) bool) {
 			before(ctx)
-			for id := 0; id < products && yield(strconv.Itoa(id), nil); id++ {
+			for id := range products {
+				if !yield(strconv.Itoa(id), nil) {
+					return
+				}
 			}
 		}
 	}})

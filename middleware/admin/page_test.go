@@ -25,7 +25,7 @@ var (
 	screenshot = flag.String("screenshot", "", "fill the charts for a minute, and save the page as this PNG `file`")
 	scheme     = flag.String("scheme", "light", "the screenshot's color scheme: light or dark")
 	width      = flag.Int("width", 1240, "the screenshot's width")
-	height     = flag.Int("height", 1040, "the screenshot's height")
+	height     = flag.Int("height", 1180, "the screenshot's height")
 )
 
 func TestPageSignsInShowsKeysAsTextAndMovesTheSwitch(t *testing.T) {
@@ -104,19 +104,19 @@ func TestPageChartsAndDiagnosesAFloodOfMissingIDs(t *testing.T) {
 	b.sees("Healthy")
 	b.sees("Redis up")
 	b.sees("filtering")
-	fillCharts := func(seconds int) {
+	fillCharts := func(share float64) {
 		if *screenshot != "" {
-			b.await(fmt.Sprintf(`document.querySelector("polygon").points.length >= 2 * %d`, seconds))
+			b.await(fmt.Sprintf(`document.querySelector("polygon").getBBox().width >= %f * document.querySelector("svg line").getBBox().width`, share))
 		}
 	}
-	fillCharts(35)
+	fillCharts(0.6)
 	flooding.Store(true)
 	b.sees("Penetration")
 	b.sees("Policy.Exists")
 	b.await(`[".outcomes polygon", ".origin polygon", ".expiry rect"].every((shapes) =>
 		[...document.querySelectorAll(shapes)].some((s) => s.getBBox().width > 1 && s.getBBox().height > 10))`)
 
-	if fillCharts(54); *screenshot != "" {
+	if fillCharts(0.95); *screenshot != "" {
 		if err := os.WriteFile(*screenshot, b.call("Page.captureScreenshot", params{}).Data, 0o644); err != nil {
 			t.Fatal(err)
 		}
