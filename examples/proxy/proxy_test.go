@@ -101,7 +101,7 @@ func TestAnswersReturnAsTheyWereSent(t *testing.T) {
 			case "/untyped":
 				w.Header()["Content-Type"] = nil
 			}
-			io.WriteString(w, "<html>")
+			fmt.Fprint(w, "<html>")
 		}, framework, "-ttl=1h")
 		for _, hit := range []bool{false, true} {
 			p.Get("/moved").Want(t, 302, "/elsewhere")
@@ -247,7 +247,7 @@ func TestSIGTERMLetsRequestsFinishEvenWithoutRedis(t *testing.T) {
 	upstream := startUpstream(t, func(w http.ResponseWriter, _ *http.Request) {
 		close(entered)
 		<-release
-		io.WriteString(w, "finished")
+		fmt.Fprint(w, "finished")
 	})
 	link := redistest.NewProxy(t, redistest.Start(t).Addr())
 	link.Cut()

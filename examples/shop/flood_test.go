@@ -72,11 +72,10 @@ func TestMissingIDsReachNeitherSQLiteNorRedis(t *testing.T) {
 
 	var rejected []int
 	for id := 1_000_000; id < 1_010_000; id++ {
-		before := s.ids.Stats().Rejected
 		if status := statusOf(router, id); status != http.StatusNotFound {
 			t.Fatalf("product %d: %d", id, status)
 		}
-		if s.ids.Stats().Rejected > before {
+		if !s.ids.MayContain(text(int64(id))) {
 			rejected = append(rejected, id)
 		}
 	}
