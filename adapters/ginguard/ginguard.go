@@ -5,7 +5,9 @@
 // the request waits for them past the timeout, and the pipeline logs that once.
 //
 // An answer is never stored if c.Errors grew, or if the chain was aborted with
-// anything but a 404 or 410.
+// anything but a 404 or 410. A c.Error without a status counts as a failure, for
+// which a stale entry or the fallback may answer, before error middleware can
+// make a 404 of it: give "not found" its status.
 package ginguard
 
 import (

@@ -92,11 +92,13 @@ func echo4Router() router {
 	}, func(l layer) { e.Use(l.echo4) }}
 }
 
+// chiRouter uses middleware on a group, where it runs after routing.
 func chiRouter() router {
 	m := chi.NewRouter()
+	group := m.Group(nil)
 	return router{m, func(path string, layers []layer, h http.Handler) {
-		m.With(forms(layers, func(l layer) func(http.Handler) http.Handler { return l.http })...).Handle(path, h)
-	}, func(l layer) { m.Use(l.http) }}
+		group.With(forms(layers, func(l layer) func(http.Handler) http.Handler { return l.http })...).Handle(path, h)
+	}, func(l layer) { group.Use(l.http) }}
 }
 
 // muxRouter puts what is used on the whole router around each route, since a

@@ -47,15 +47,18 @@ type app struct {
 // testing/synctest: time.Sleep moves the clock, and synctest.Wait lets everything settle.
 func inBubble(t *testing.T, scenario func(*testing.T, *app)) {
 	for _, name := range frameworks {
-		t.Run(name, func(t *testing.T) {
-			newBreaker := breakersOutsideBubble(t)
-			synctest.Test(t, func(t *testing.T) {
-				a := newApp(t, name)
-				a.newBreaker = newBreaker
-				scenario(t, a)
-			})
-		})
+		t.Run(name, func(t *testing.T) { inBubbleOn(t, name, scenario) })
 	}
+}
+
+// inBubbleOn is inBubble on one framework, for long scenarios about the store.
+func inBubbleOn(t *testing.T, framework string, scenario func(*testing.T, *app)) {
+	newBreaker := breakersOutsideBubble(t)
+	synctest.Test(t, func(t *testing.T) {
+		a := newApp(t, framework)
+		a.newBreaker = newBreaker
+		scenario(t, a)
+	})
 }
 
 // inProcess runs a scenario on every framework, in process and on the real clock.

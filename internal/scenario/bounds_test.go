@@ -1,0 +1,54 @@
+package scenario
+
+import (
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/breakwater/breakwater/middleware"
+)
+
+func TestFloodOfMissingIDsEvictsNoRealEntry(t *testing.T) {
+	const existing, missing = 50, 1500
+	page := strings.Repeat("x", 8000) // the flood's pages come to more than all the memory
+	inBubbleOn(t, "mux", func(t *testing.T, a *app) {
+		o := a.mount(route{policy: cached(time.Hour), handler: func(w http.ResponseWriter, r *http.Request) {
+			if run(r) > existing {
+				answering(404, page)(w, r)
+			}
+		}})
+		for id := range existing + missing {
+			a.get(itemPath(id))
+		}
+		for id := range existing {
+			a.get(itemPath(id)).wantStatus(200).wantCache("hit")
+		}
+		o.wantRuns(existing + missing)
+		if m := a.guard.Stats().Memory; m.HotBytes > m.Capacity/4 || m.NullEntries*int64(len(page)) > m.Capacity/2 {
+			t.Errorf("memory is %+v", m)
+		}
+	})
+}
+
+func TestBodiesBeingReadStayWithinMemory(t *testing.T) {
+	part := strings.Repeat("x", 900<<10)
+	inBubble(t, func(t *testing.T, a *app) {
+		a.mount(route{policy: middleware.Policy{Breaker: a.breaker(slots(64))}, handler: func(_ http.ResponseWriter, r *http.Request) {
+			io.Copy(io.Discard, r.Body)
+		}})
+		var uploads []func() *reply
+		for id := range 9 { // as many as fit in 8 MiB
+			uploads = append(uploads, a.start(trickling(a, itemPath(id), part, "end")))
+		}
+		synctest.Wait()
+		a.send(http.MethodPut, "/items/10", part).wantProblem(503)
+		a.get("/items/10").wantStatus(200)
+		for _, wait := range uploads {
+			wait().wantStatus(200)
+		}
+		a.send(http.MethodPut, "/items/10", part).wantStatus(200)
+	})
+}
