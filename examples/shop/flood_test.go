@@ -23,7 +23,7 @@ import (
 type commandCounter struct{ atomic.Int64 }
 
 func (c *commandCounter) count(cmd redis.Cmder) {
-	if args := fmt.Sprint(cmd.Args()); !strings.Contains(args, "}log") || strings.Contains(args, "}lease:") {
+	if args := fmt.Sprintf("%s", cmd.Args()); !strings.Contains(args, "}log") || strings.Contains(args, "}lease:") {
 		c.Add(1)
 	}
 }
@@ -89,7 +89,9 @@ func TestMissingIDsReachNeitherSQLiteNorRedis(t *testing.T) {
 		t.Errorf("%d ids reached SQLite and %d were rejected; want at most 25 of 10,000", queries, len(rejected))
 	}
 
-	// By now the snapshot, and the few ids that passed, are done with Redis.
+	redistest.Eventually(t, patience, "the snapshot, and the ids that passed, to be done with Redis", func() bool {
+		return len(client.Keys(t.Context(), "*lease:*").Val()) == 0
+	})
 	before := commands.Load()
 	for _, id := range rejected {
 		statusOf(router, id)
