@@ -78,7 +78,7 @@ func TestLogIsTrimmedAndAnInstanceLeftBehindDropsEverything(t *testing.T) {
 	}
 
 	link.Restore()
-	b.awaitVersion("changed", 1)
+	b.awaitChange("changed")
 }
 
 // The cap comes before every tier outside the process. Unlike Redis, a Tier can

@@ -225,7 +225,7 @@ func TestFullRedisStillServesReadsAndCarriesInvalidations(t *testing.T) {
 
 	s.change(stored[0])
 	must(t, a.Invalidate(t.Context(), "item:"+stored[0]))
-	b.awaitVersion(stored[0], 1)
+	b.awaitChange(stored[0])
 	if lines := b.log.matching("refuses"); len(lines) != 1 {
 		t.Errorf("logged %q; want one line", lines)
 	}

@@ -292,9 +292,10 @@ func (in *instance) want(id string, version int) answer {
 	return a
 }
 
-func (in *instance) awaitVersion(id string, version int) {
+// awaitChange waits until the instance gives the version after the first.
+func (in *instance) awaitChange(id string) {
 	in.shop.tb.Helper()
-	in.shop.await("the new version of "+id, func() bool { return in.get(id).Version == version })
+	in.shop.await("the new version of "+id, func() bool { return in.get(id).Version == 1 })
 }
 
 func (in *instance) awaitRedis(state string) {

@@ -113,7 +113,7 @@ func TestInstanceCatchesUpOnMissedInvalidations(t *testing.T) {
 
 			link.Restore()
 			restored := time.Now()
-			b.awaitVersion("changed", 1)
+			b.awaitChange("changed")
 			t.Logf("caught up %v after the link's return", time.Since(restored))
 			if got := b.want("other", 0); !got.hit() {
 				t.Errorf("an untouched entry was dropped: %s", got.status)
@@ -158,7 +158,7 @@ func TestOverflowOfTheRetryQueueInvalidatesEverything(t *testing.T) {
 	wantPending(t, a.Invalidate(t.Context(), names("tag", 80_000)...))
 	s.await("the queue to collapse", func() bool { return a.Stats().PendingInvalidations == 1 })
 	link.Restore()
-	b.awaitVersion("unnamed", 1)
+	b.awaitChange("unnamed")
 }
 
 func TestCloseHandsOverPendingInvalidationsOrSaysThatItCouldNot(t *testing.T) {
@@ -182,7 +182,7 @@ func TestCloseHandsOverPendingInvalidationsOrSaysThatItCouldNot(t *testing.T) {
 				t.Fatalf("Close = %v", err)
 			}
 			if returns {
-				b.awaitVersion("changed", 1)
+				b.awaitChange("changed")
 			}
 		})
 	}
@@ -206,7 +206,7 @@ func TestRepeatedInvalidationEndsWhatALaggingReplicaGave(t *testing.T) {
 		in.get("lagging")
 	}
 	for _, in := range s.instances {
-		in.awaitVersion("lagging", 1)
+		in.awaitChange("lagging")
 	}
 }
 
@@ -249,7 +249,7 @@ func TestCloseMakesTheRepeatsThatAreNotYetDue(t *testing.T) {
 	b.want("lagging", 0)
 	s.change("lagging")
 	must(t, a.Close())
-	b.awaitVersion("lagging", 1)
+	b.awaitChange("lagging")
 }
 
 func TestRestartFromAnOldDumpRevivesNothing(t *testing.T) {
@@ -322,7 +322,7 @@ func TestInvalidationTakenByADeposedMasterIsSentAgain(t *testing.T) {
 	s.await("the failover to be noticed", func() bool { return behind.log.has("failed over") })
 	behind.awaitRedis("up")
 	behind.want("changed", 1)
-	ahead.awaitVersion("changed", 1)
+	ahead.awaitChange("changed")
 }
 
 func TestInstanceThatStartedCutOffDoubtsWhatItLoaded(t *testing.T) {

@@ -188,7 +188,7 @@ func TestBackgroundRefreshRunsOncePerFleet(t *testing.T) {
 	s.awaitLoads(2, "hot")
 	release()
 	for _, in := range s.instances {
-		in.awaitVersion("hot", 1)
+		in.awaitChange("hot")
 	}
 	s.wantLoads(2, "hot")
 }

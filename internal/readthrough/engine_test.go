@@ -232,10 +232,10 @@ func TestFailuresAreSharedAndThenRepeatedForLongerEachTime(t *testing.T) {
 			r.wantError(leader, errBroken)
 			r.wantError(waiter, errBroken)
 			if pause > 0 {
-				time.Sleep(pause - 1)
+				time.Sleep(pause - time.Nanosecond)
 				r.wantError(r.ask(), errBroken)
 				r.refresh()
-				time.Sleep(1)
+				time.Sleep(time.Nanosecond)
 			}
 			r.wantLoads(int32(i + 1))
 		}
