@@ -78,10 +78,12 @@ func TestFleetStartsWithoutRedisAndJoinsLater(t *testing.T) {
 	if m.Following() || m.Usable(red) {
 		t.Fatal("the member follows a Redis that is not there")
 	}
+	eventually(t, "the link to be down", func() bool { return !m.Link.Up() })
 	server.Restart()
 	eventually(t, "first contact", m.Following)
-	if got := m.heard(); got.all+got.doubts+got.lost != 0 {
-		t.Errorf("first contact was taken for a loss: %+v", got)
+	// An epoch may have come and gone while memory filled, but none is known to have.
+	if got := m.heard(); got.doubts != 1 || got.all+got.lost != 0 {
+		t.Errorf("first contact gave %+v, want one doubt and no loss", got)
 	}
 }
 

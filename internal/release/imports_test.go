@@ -35,7 +35,7 @@ func TestImportsPointOneWay(t *testing.T) {
 		"github.com/prometheus/":      {"middleware/metrics"},
 		"modernc.org/":                {},
 		module + "/adapters/":         {},
-		module + "/middleware":        {"adapters/", "middleware/"},
+		module + "/middleware":        {"adapters/", "middleware/", "internal/adaptertest"},
 	}
 	listing := run(t, root, nil, "go", "list", "-f", `{{.ImportPath}} {{join .Deps " "}}`, "./...")
 	if !strings.Contains(listing, module+"/adapters/ginguard ") {
