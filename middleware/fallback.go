@@ -78,7 +78,7 @@ func (q *request) shareFailure(result readthrough.Result) {
 // substitute answers in the origin's place, with the key's old entry if cached,
 // or else with the fallback. It reports whether it had either.
 func (q *request) substitute(cause error, cached bool) bool {
-	if q.clientLeft() || !(cached && q.standIn()) && !q.fallBack(cause) {
+	if answered := !q.clientLeft() && (cached && q.standIn() || q.fallBack(cause)); !answered {
 		return false
 	}
 	if f, ok := errors.AsType[*failure](cause); ok && f.raised != nil { // the framework will not hear of it

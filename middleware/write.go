@@ -94,7 +94,7 @@ func (v *inlineVisit) run(ctx context.Context, recorder *capture.Recorder) (answ
 		if q.r.Context().Err() != nil { // a client that left says nothing of the origin
 			v.report(tally.Abandoned)
 		}
-		v.conclude(answer, result, panicked, q.r.Method)
+		_ = v.conclude(answer, result, panicked, q.r.Method) // nothing stands in for this failure
 		if v.changed != nil {
 			v.changed(answer, cmp.Or(answer.Status, result.Status))
 		}

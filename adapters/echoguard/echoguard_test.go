@@ -36,7 +36,7 @@ func newRouter(rig *adaptertest.Rig, handler echo.HandlerFunc, outer ...echo.Mid
 		if errors.Is(err, errNoRow) {
 			status = 404
 		}
-		c.String(status, "sorry")
+		_ = c.String(status, "sorry")
 	}
 	e.Use(outer...)
 	e.Any("/items/:id", handler, echoguard.Middleware(rig.Pipeline))

@@ -94,10 +94,10 @@ func TestAbortsAndErrorsAreNotStored(t *testing.T) {
 		"abort":              {func(c *gin.Context) { c.AbortWithStatusJSON(200, "denied") }, 200, `"denied"`},
 		"silent abort":       {func(c *gin.Context) { c.Abort() }, 200, ""},
 		"abort with status":  {func(c *gin.Context) { c.AbortWithStatus(401) }, 401, ""},
-		"error":              {func(c *gin.Context) { c.Error(io.EOF) }, 200, ""},
-		"error and status":   {func(c *gin.Context) { c.Status(502); c.Error(io.EOF) }, 502, ""},
-		"error and body":     {func(c *gin.Context) { c.Error(io.EOF); c.String(200, "partial") }, 200, "partial"},
-		"abort with a cause": {func(c *gin.Context) { c.AbortWithError(404, io.EOF) }, 404, ""},
+		"error":              {func(c *gin.Context) { _ = c.Error(io.EOF) }, 200, ""},
+		"error and status":   {func(c *gin.Context) { c.Status(502); _ = c.Error(io.EOF) }, 502, ""},
+		"error and body":     {func(c *gin.Context) { _ = c.Error(io.EOF); c.String(200, "partial") }, 200, "partial"},
+		"abort with a cause": {func(c *gin.Context) { _ = c.AbortWithError(404, io.EOF) }, 404, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -129,7 +129,7 @@ func TestErrorReachesTheMiddlewareOfEveryRequestThatSharedIt(t *testing.T) {
 		rig := adaptertest.New(t)
 		router := newRouter(rig, func(c *gin.Context) {
 			time.Sleep(time.Second)
-			c.Error(io.EOF)
+			_ = c.Error(io.EOF)
 		}, renderErrors)
 		var clients sync.WaitGroup
 		for range 5 {
@@ -144,7 +144,7 @@ func TestErrorReachesTheMiddlewareOfEveryRequestThatSharedIt(t *testing.T) {
 func TestErrorThatMiddlewareMakesA404IsNoFailureToTheCircuit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		rig := adaptertest.New(t)
-		router := newRouter(rig, func(c *gin.Context) { c.Error(errNoRow) }, renderErrors)
+		router := newRouter(rig, func(c *gin.Context) { _ = c.Error(errNoRow) }, renderErrors)
 		for _, request := range []string{"GET /items/1", "GET /items/2", "DELETE /items/3"} {
 			adaptertest.Want(t, router, request, 404, "1: no row")
 		}
@@ -159,7 +159,7 @@ func TestStaleEntryHidesAnErrorFromMiddlewareButNotFromTheLog(t *testing.T) {
 		router := newRouter(rig, func(c *gin.Context) { handler(c) }, renderErrors)
 		adaptertest.Want(t, router, "GET /items/1", 200, "old")
 		time.Sleep(70 * time.Second)
-		handler = func(c *gin.Context) { c.Error(io.ErrClosedPipe) }
+		handler = func(c *gin.Context) { _ = c.Error(io.ErrClosedPipe) }
 		adaptertest.Want(t, router, "GET /items/1", 200, "old")
 		if rig.WantCalls(t, 1, 1); !strings.Contains(rig.Log.String(), io.ErrClosedPipe.Error()) {
 			t.Errorf("the log lacks the error: %q", &rig.Log)

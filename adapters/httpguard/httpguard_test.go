@@ -102,4 +102,4 @@ func TestHitAllocatesNothing(t *testing.T) {
 	}
 }
 
-func showID(w http.ResponseWriter, r *http.Request) { io.WriteString(w, r.PathValue("id")) }
+func showID(w http.ResponseWriter, r *http.Request) { _, _ = io.WriteString(w, r.PathValue("id")) }

@@ -35,9 +35,9 @@ func TestFloodOfMissingIDsEvictsNoRealEntry(t *testing.T) {
 
 func TestBodiesBeingReadStayWithinMemory(t *testing.T) {
 	part := strings.Repeat("x", 900<<10)
-	inBubble(t, func(t *testing.T, a *app) {
+	inBubble(t, func(_ *testing.T, a *app) {
 		a.mount(route{policy: middleware.Policy{Breaker: a.breaker(slots(64))}, handler: func(_ http.ResponseWriter, r *http.Request) {
-			io.Copy(io.Discard, r.Body)
+			_, _ = io.Copy(io.Discard, r.Body)
 		}})
 		var uploads []func() *reply
 		for id := range 9 { // as many as fit in 8 MiB

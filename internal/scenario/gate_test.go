@@ -218,7 +218,7 @@ func TestUnreadDownloadsHoldNoSlot(t *testing.T) {
 		policy := behind(b)
 		policy.Cache.MaxBody = 1000
 		o := a.mount(route{policy: policy, handler: func(w http.ResponseWriter, r *http.Request) {
-			io.WriteString(w, strings.Repeat(r.PathValue("id"), 500))
+			_, _ = io.WriteString(w, strings.Repeat(r.PathValue("id"), 500))
 		}})
 		reading := newBarrier(t)
 		for _, id := range []string{"a", "b", "large", "larger"} { // two that are stored, two that pass through

@@ -59,7 +59,7 @@ func TestPersonalAnswerIsGivenToNoWaiter(t *testing.T) {
 	for _, field := range [][2]string{{"Set-Cookie", "id=1"}, {"Cache-Control", "private"}, {"Cache-Control", "no-store"}, {"Vary", "*"}} {
 		for _, status := range []int{200, 500} {
 			t.Run(fmt.Sprint(field, status), func(t *testing.T) {
-				inBubble(t, func(t *testing.T, a *app) {
+				inBubble(t, func(_ *testing.T, a *app) {
 					a.mount(route{policy: cached(time.Minute), handler: taking(time.Second, func(w http.ResponseWriter, r *http.Request) {
 						w.Header().Set(field[0], field[1])
 						answering(status, r.Header.Get("Client"))(w, r)

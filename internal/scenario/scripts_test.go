@@ -23,7 +23,7 @@ func taking(d time.Duration, h http.HandlerFunc) http.HandlerFunc {
 func answering(status int, body string) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) {
 		w.WriteHeader(status)
-		io.WriteString(w, body)
+		_, _ = io.WriteString(w, body)
 	}
 }
 
@@ -32,7 +32,7 @@ func echoingBody(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		w.WriteHeader(http.StatusBadRequest)
 	}
-	w.Write(body)
+	_, _ = w.Write(body)
 }
 
 func slots(n int) breaker.Config { return breaker.Config{MaxConcurrent: n} }

@@ -98,7 +98,7 @@ func TestWebSocketEchoesWithoutHoldingASlot(t *testing.T) {
 				t.Error(err)
 				return
 			}
-			defer conn.CloseNow()
+			defer func() { _ = conn.CloseNow() }()
 			for err == nil {
 				var message []byte
 				if _, message, err = conn.Read(r.Context()); err == nil {
@@ -113,7 +113,7 @@ func TestWebSocketEchoesWithoutHoldingASlot(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			defer conn.CloseNow()
+			defer func() { _ = conn.CloseNow() }()
 			if err := conn.Write(ctx, websocket.MessageText, []byte(word)); err != nil {
 				t.Fatal(err)
 			}

@@ -98,7 +98,7 @@ func TestUploadsTemporaryFilesAreRemoved(t *testing.T) {
 	var form strings.Builder
 	parts := multipart.NewWriter(&form)
 	file, _ := parts.CreateFormFile("photo", "a.jpg")
-	file.Write(make([]byte, 100))
+	_, _ = file.Write(make([]byte, 100))
 	parts.Close()
 
 	// The server removes the files of its own request only, not of the pipeline's copy.

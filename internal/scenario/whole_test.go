@@ -18,12 +18,12 @@ func TestHitEqualsMissHoweverTheBodyWasWritten(t *testing.T) {
 		"buffer": func(w io.Writer) {
 			buffer, source := make([]byte, 32<<10), strings.NewReader(body)
 			for n, _ := source.Read(buffer); n > 0; n, _ = source.Read(buffer) {
-				w.Write(buffer[:n])
+				_, _ = w.Write(buffer[:n])
 			}
 			clear(buffer)
 		},
-		"string": func(w io.Writer) { io.WriteString(w, body) },
-		"reader": func(w io.Writer) { io.Copy(w, struct{ io.Reader }{strings.NewReader(body)}) },
+		"string": func(w io.Writer) { _, _ = io.WriteString(w, body) },
+		"reader": func(w io.Writer) { _, _ = io.Copy(w, struct{ io.Reader }{strings.NewReader(body)}) },
 	}
 	overWire(t, func(_ *testing.T, a *app) {
 		a.config.Memory = 32 << 20
