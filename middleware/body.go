@@ -22,7 +22,7 @@ const (
 // body reads the request's body ahead of the handler, so that a slow upload
 // holds no slot at the origin. The handler still sees all of it.
 func (q *request) body() bool {
-	if q.bodyState != bodyUnread || q.r.Body == nil || q.r.Body == http.NoBody {
+	if q.bodyState != bodyUnread || q.r.Body == nil || q.r.Body == http.NoBody || q.r.ProtoMajor >= 2 && q.r.ContentLength == 0 {
 		return true
 	}
 	limit := int64(q.p.maxRequestBody)
@@ -38,6 +38,7 @@ func (q *request) body() bool {
 		return q.invalid(http.StatusRequestEntityTooLarge, "The body is too long.")
 	}
 	switch {
+	case errors.Is(err, http.ErrBodyReadAfterClose): // earlier middleware has used it up
 	case errors.Is(err, breaker.ErrBusy):
 		return q.refuseFor(time.Second, tally.Unavailable, Problem{
 			Status: http.StatusServiceUnavailable, Detail: "Too many uploads are under way.", Cause: err,
@@ -57,13 +58,17 @@ func (q *request) body() bool {
 	return true
 }
 
-// bodyBuffer keeps all the bodies being read within Config.Memory.
+// smallBody is what any request or answer may keep in a buffer, however much
+// slow clients hold. It is about what a connection costs anyway.
+const smallBody = 16 << 10
+
+// bodyBuffer keeps the bodies being read within Config.Memory, but for small ones.
 type bodyBuffer request
 
 func (q *bodyBuffer) Write(p []byte) (int, error) {
 	g := q.p.guard
 	q.content = append(q.content, p...)
-	if g.buffered.Add(int64(len(p))) > int64(g.config.Memory) {
+	if g.buffered.Add(int64(len(p))) > int64(g.config.Memory) && len(q.content) > smallBody {
 		return 0, breaker.ErrBusy
 	}
 	return len(p), nil

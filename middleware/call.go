@@ -30,6 +30,10 @@ type call struct {
 	hold           func(capture.Answer) bool
 	renderNotFound bool
 
+	// Without a fork, the handler can reach the client's header through a session.
+	outer        http.Header
+	outerCookies int
+
 	// An answer that cannot be buffered sends its reason on opening, and waits for
 	// the request to send its writer on client, or to close gone.
 	opening  chan reason.Reason
@@ -63,11 +67,15 @@ func (q *request) newCall(hold func(capture.Answer) bool) *call {
 		gone:        make(chan struct{}),
 		finished:    make(chan struct{}),
 	}
-	if q.x.Forkable() {
+	if q.detachable() {
 		c.fork = q.x.Fork()
 		c.runner = c.fork
 	} else {
-		q.p.warnOnce("this request's context cannot be copied, so requests wait for their own handler past the timeout and nothing reloads in the background; see the adapter's documentation")
+		c.outer = q.w.Header()
+		c.outerCookies = len(c.outer["Set-Cookie"])
+		if !q.p.noDetach {
+			q.p.warnOnce("this request's context cannot be copied, so the pipeline acts as with Policy.NoDetach; see the adapter's documentation")
+		}
 	}
 	if q.bodyState == bodyWhole {
 		c.request.Body = io.NopCloser(bytes.NewReader(q.content))
@@ -91,6 +99,10 @@ func (c *call) execute(ctx context.Context) error {
 	case c.streams = <-c.opening:
 		return nil
 	case <-c.finished:
+		if c.recorder.Opened() { // with nobody to go to, and over before we looked
+			c.streams = <-c.opening
+			return nil
+		}
 		c.failure = c.conclude(c.answer, c.result, c.panicked != nil, c.request.Method)
 		return nil
 	case <-timeout:
@@ -123,6 +135,9 @@ func (c *call) run(r *http.Request) {
 	c.result = c.runner.Run(adapter.Call{Writer: c.recorder, Request: r, RenderNotFound: c.renderNotFound})
 	c.panicked = nil
 }
+
+// wentRound reports whether the finished handler set a cookie past the recorder.
+func (c *call) wentRound() bool { return len(c.outer["Set-Cookie"]) > c.outerCookies }
 
 // Holds implements capture.Sink. An error page waits, as something better may replace it.
 func (c *call) Holds(a capture.Answer) bool {
@@ -165,9 +180,21 @@ func (p *Pipeline) logPanic(message string, v any) {
 	p.logger.Error(message, "panic", fmt.Sprint(v), "stack", string(debug.Stack()))
 }
 
+// maxBody is how much of an answer is buffered before it passes through: little
+// while slow readers hold Config.Memory's worth.
 func (p *Pipeline) maxBody() int {
-	if p.cache == nil {
-		return defaultMaxBody
+	limit := defaultMaxBody
+	if p.cache != nil {
+		limit = p.cache.MaxBody
 	}
-	return p.cache.MaxBody
+	if g := p.guard; g.sending.Load() >= int64(g.config.Memory) {
+		return min(limit, smallBody)
+	}
+	return limit
+}
+
+// holding counts a buffered answer until the request ends.
+func (q *request) holding(body []byte) {
+	q.sending += len(body)
+	q.p.guard.sending.Add(int64(len(body)))
 }

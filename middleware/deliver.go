@@ -32,6 +32,7 @@ func (q *request) deliver(c *call, err error, d delivery) {
 		return
 	}
 
+	q.holding(c.answer.Body)
 	q.markAfter(c.answer.Fields, q.uncached(d.why))
 	a := c.answer
 	if a.Fields = nil; d.stripped && a.Status == http.StatusOK && a.Trailers == nil && httpcache.Conditional(q.r.Header) {
@@ -54,13 +55,14 @@ func (q *request) fail(c *call, err error, d delivery) {
 		if returned {
 			c.report(tally.Failure)
 		}
-	case !returned:
+	case !returned, c.panicked != nil && !crashed:
 		q.unavailable(err)
-	case c.panicked != nil:
+	case crashed:
 		q.mark(statusBypass(d.why))
 		q.finish(c)
 	default:
 		q.outcome = tally.Failed
+		q.holding(c.answer.Body)
 		q.markAfter(c.answer.Fields, statusBypass(d.why))
 		c.answer.Send(q.w)
 		q.finish(c)

@@ -35,6 +35,7 @@ type Guard struct {
 	repeats  repeats
 	warmups  atomic.Int32 // under way
 	buffered atomic.Int64 // bytes of request bodies in memory
+	sending  atomic.Int64 // bytes of answers that wait in buffers for their clients
 
 	mu        sync.Mutex // guards pipelines and filters
 	pipelines []*Pipeline

@@ -26,6 +26,9 @@ func (l *loader) judge(oldTags []tag.Tag) readthrough.Result {
 	c, cache := l.call, l.p.cache
 	h := httpcache.Header(c.answer.Fields)
 	why := cmp.Or(cache.rules.Personal(h), overLimit(c.answer))
+	if c.wentRound() {
+		why = reason.SetCookie
+	}
 	if c.failure != nil {
 		return l.failed(h, why)
 	}
@@ -41,7 +44,7 @@ func (l *loader) judge(oldTags []tag.Tag) readthrough.Result {
 	switch {
 	case why != "":
 		return l.private(why)
-	case c.result.Err != nil, c.result.Aborted && !null && !l.revalidated:
+	case c.result.Err != nil, c.answer.Regretted, c.result.Aborted && !null && !l.revalidated:
 		return l.private(reason.Error)
 	case !verdict.Reusable:
 		return l.private(reason.Status)
@@ -80,7 +83,7 @@ func (l *loader) failed(h http.Header, personal reason.Reason) readthrough.Resul
 func (l *loader) entry(h http.Header) *entry.Entry {
 	a := l.call.answer
 	e := &entry.Entry{Status: a.Status, Fields: httpcache.EndToEnd(a.Fields, h), Body: bytes.Clone(a.Body)}
-	if e.Vary = httpcache.Vary(h, l.p.cache.key.Settles); e.Vary != "" {
+	if e.Vary = httpcache.Vary(h, l.p.cache.key.Settles, l.outerVary...); e.Vary != "" {
 		variant := cachekey.VariantOf(e.Vary, l.header)
 		e.Variant = string(variant[:])
 	}

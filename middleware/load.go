@@ -70,7 +70,7 @@ func (q *request) loadAlone() {
 
 // refresh reloads the key in the background, if the origin has room.
 func (q *request) refresh() {
-	if q.x.Forkable() && q.r.Method != http.MethodHead {
+	if q.detachable() && q.r.Method != http.MethodHead {
 		l := q.newLoader(loadBackground)
 		q.p.guard.engine.Refresh(l.job)
 		l.leave()
@@ -80,7 +80,7 @@ func (q *request) refresh() {
 // patience returns the context that ends this request's wait. One that lends
 // its own context to the handler cannot leave before the handler does.
 func (q *request) patience() context.Context {
-	if q.x.Forkable() {
+	if q.detachable() {
 		return q.r.Context()
 	}
 	return context.WithoutCancel(q.r.Context())
@@ -102,10 +102,11 @@ type loader struct {
 	job  readthrough.Job
 
 	// Set by Prepare.
-	spent    ratelimit.Verdict // the miss budget, if it declined
-	call     *call
-	header   http.Header // the request's, out of the handler's reach
-	forkable bool
+	spent     ratelimit.Verdict // the miss budget, if it declined
+	call      *call
+	header    http.Header // the request's, out of the handler's reach
+	forkable  bool
+	outerVary []string
 
 	// Set by Load.
 	why         reason.Reason // that the answer is private
@@ -141,7 +142,8 @@ func (l *loader) Prepare() bool {
 		}
 	}
 
-	l.header, l.forkable = q.r.Header.Clone(), q.x.Forkable()
+	l.header, l.forkable = q.r.Header.Clone(), q.detachable()
+	l.outerVary = httpcache.OuterVary(q.w.Header())
 	l.call = q.newCall(l.holds)
 	l.call.background, l.call.renderNotFound = l.mode == loadBackground, true
 	l.p.cache.key.Trim(l.call.request)
@@ -208,6 +210,7 @@ func (l *loader) deliver(result readthrough.Result) {
 	}
 
 	q.join(c)
+	q.holding(c.answer.Body)
 	q.outcome = tally.Miss
 	h := q.w.Header()
 	capture.Apply(h, result.Entry.Fields)

@@ -55,6 +55,7 @@ type Pipeline struct {
 	fallback   http.Handler
 
 	maxRequestBody int
+	noDetach       bool
 	degraded       *degradeSwitch
 	warned         sync.Map // the messages that warnOnce has logged
 }

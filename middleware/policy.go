@@ -41,6 +41,12 @@ type Policy struct {
 	// handler takes a slot. A longer body gets 413 if Params.Body checks it, and
 	// otherwise streams to the handler. Default 1 MiB.
 	MaxRequestBody int
+
+	// NoDetach keeps handlers from outliving their request: they run on the
+	// framework's own context, their request waits for them past the timeout, and
+	// nothing reloads in the background. Set it if they use something that ends
+	// with the request, or call Gin's HandleContext.
+	NoDetach bool
 }
 
 const defaultMaxBody = 1 << 20
@@ -56,6 +62,7 @@ func (policy Policy) compile(g *Guard, name string) (*Pipeline, error) {
 		breaker:        (*origin.Breaker)(policy.Breaker),
 		fallback:       policy.Fallback,
 		maxRequestBody: cmp.Or(policy.MaxRequestBody, defaultMaxBody),
+		noDetach:       policy.NoDetach,
 		degraded:       g.switches.get(name),
 	}
 	if p.maxRequestBody < 0 || p.maxRequestBody > g.config.Memory {

@@ -31,7 +31,7 @@ func (q *request) readKey() (other *entry.Entry) {
 	case found.Entry == nil:
 	case !selects(q.r.Header, found.Entry):
 		return found.Entry
-	case found.Doubted && (found.NeverStale || !q.x.Forkable()):
+	case found.Doubted && (found.NeverStale || !q.detachable()):
 	case q.now < found.Revalidate:
 		q.hit(found)
 		return nil

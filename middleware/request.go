@@ -40,6 +40,8 @@ type trip struct {
 	bodyState bodyState
 	charged   bool // to the miss budget
 	ran       bool
+	forkable  *bool // nil until asked
+	sending   int   // bytes of a buffered answer
 
 	outcome tally.Outcome
 	tier    chain.Tier    // of a hit
@@ -64,6 +66,9 @@ func (p *Pipeline) begin(x adapter.Exchange) *request {
 func (q *request) end() {
 	g := q.p.guard
 	q.count()
+	if q.sending > 0 {
+		g.sending.Add(-int64(q.sending))
+	}
 	if q.content != nil {
 		g.buffered.Add(-int64(len(q.content)))
 	}
@@ -72,6 +77,15 @@ func (q *request) end() {
 }
 
 func (q *request) tick() { q.now = time.Now().UnixMilli() }
+
+// detachable reports whether the handler may run on a copy of the framework's
+// context, and so outlive the request. The answer holds for the whole trip.
+func (q *request) detachable() bool {
+	if q.forkable == nil {
+		q.forkable = new(!q.p.noDetach && q.x.Forkable())
+	}
+	return *q.forkable
+}
 
 // isWrite reports whether the method is unsafe (RFC 9110 §9.2.1).
 func (q *request) isWrite() bool {

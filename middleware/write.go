@@ -57,6 +57,7 @@ func (q *request) inline(s cacheStatus, changed func(a capture.Answer, status in
 			q.unavailable(breaker.ErrTimeout)
 			return
 		}
+		q.holding(answer.Body)
 		q.markAfter(answer.Fields, s)
 		answer.Send(q.w)
 	}

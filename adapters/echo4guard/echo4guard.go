@@ -5,6 +5,8 @@
 // wrapped the context and [MiddlewareWithContext] is not used, handlers run on
 // the original, the request waits for them past the timeout, and the pipeline
 // logs that once.
+// The same goes for a request on which c.Set has stored something that holds the
+// writer or the context, such as a session: see Policy.NoDetach.
 //
 // A returned *echo.HTTPError with 404 or 410 is rendered once by the
 // HTTPErrorHandler and stored as a null entry. Other errors are returned, to

@@ -33,7 +33,8 @@ func plain(c echo.Context) (v reflect.Value, ok bool) {
 
 func (x *exchange) Forkable() bool {
 	_, found := plain(x.c)
-	return found && store.Found && lock.Found && (x.wrap != nil || reflect.TypeOf(x.c) == plainType)
+	return found && store.Found && lock.Found && (x.wrap != nil || reflect.TypeOf(x.c) == plainType) &&
+		!adapter.Tethered(values(x.c), reflect.TypeFor[echo.Context]())
 }
 
 func (x *exchange) Fork() adapter.Fork {
@@ -58,12 +59,15 @@ type fork struct {
 func (f fork) Join(to adapter.Exchange) { copyValues(to.(*exchange).c, f.plain) }
 
 func copyValues(to, from echo.Context) {
-	v, _ := plain(from)
-	mu := lock.In(v.UnsafePointer())
-	mu.RLock()
-	values := maps.Clone(*store.In(v.UnsafePointer()))
-	mu.RUnlock()
-	for key, value := range values {
+	for key, value := range values(from) {
 		to.Set(key, value)
 	}
+}
+
+func values(c echo.Context) map[string]any {
+	v, _ := plain(c)
+	mu := lock.In(v.UnsafePointer())
+	mu.RLock()
+	defer mu.RUnlock()
+	return maps.Clone(*store.In(v.UnsafePointer()))
 }

@@ -3,6 +3,8 @@
 // A read's handlers run on a copy of the echo.Context, which needs some of its
 // private fields. If a version of Echo lacks them, handlers run on the original,
 // the request waits for them past the timeout, and the pipeline logs that once.
+// The same goes for a request on which c.Set has stored something that holds the
+// writer or the context, such as a session: see Policy.NoDetach.
 //
 // A returned error that carries 404 or 410 is rendered once by the
 // HTTPErrorHandler and stored as a null entry. Other errors are returned, to

@@ -27,7 +27,9 @@ func routeOf(c *echo.Context) *echo.RouteInfo {
 	return new(c.RouteInfo())
 }
 
-func (x *exchange) Forkable() bool { return handler.Found && store.Found && lock.Found }
+func (x *exchange) Forkable() bool {
+	return handler.Found && store.Found && lock.Found && !adapter.Tethered(values(x.c), reflect.TypeOf(x.c))
+}
 
 func (x *exchange) Fork() adapter.Fork {
 	c := x.c.Echo().NewContext(x.c.Request(), nil)
@@ -43,11 +45,14 @@ type fork struct{ *exchange }
 func (f fork) Join(to adapter.Exchange) { copyValues(to.(*exchange).c, f.c) }
 
 func copyValues(to, from *echo.Context) {
-	mu := lock.In(unsafe.Pointer(from))
-	mu.RLock()
-	values := maps.Clone(*store.In(unsafe.Pointer(from)))
-	mu.RUnlock()
-	for key, value := range values {
+	for key, value := range values(from) {
 		to.Set(key, value)
 	}
+}
+
+func values(c *echo.Context) map[string]any {
+	mu := lock.In(unsafe.Pointer(c))
+	mu.RLock()
+	defer mu.RUnlock()
+	return maps.Clone(*store.In(unsafe.Pointer(c)))
 }

@@ -19,7 +19,10 @@ var (
 	sameSite = adapter.FieldOf[http.SameSite](reflect.TypeFor[gin.Context](), "sameSite")
 )
 
-func (x exchange) Forkable() bool { return handlers.Found && index.Found && sameSite.Found }
+func (x exchange) Forkable() bool {
+	// Copy is Gin's one way to read all the keys under their lock.
+	return handlers.Found && index.Found && sameSite.Found && !adapter.Tethered(x.c.Copy().Keys, reflect.TypeOf(x.c))
+}
 
 func (x exchange) Fork() adapter.Fork {
 	c := x.c.Copy()

@@ -3,6 +3,8 @@
 // A read's handlers run on a copy of the gin.Context, which needs three of its
 // private fields. If a version of Gin lacks them, handlers run on the original,
 // the request waits for them past the timeout, and the pipeline logs that once.
+// The same goes for a request on which c.Set has stored something that holds the
+// writer or the context, such as a session: see Policy.NoDetach.
 //
 // An answer is never stored if c.Errors grew, or if the chain was aborted with
 // anything but a 404 or 410. A c.Error without a status counts as a failure, for
@@ -58,9 +60,11 @@ func (x exchange) Run(call adapter.Call) adapter.Result {
 	defer func() { c.Writer, c.Request = outerWriter, outerRequest }()
 	w := &writer{ResponseWriter: call.Writer, ctx: call.Request.Context(), size: unwritten}
 	c.Writer, c.Request = w, call.Request
+	written := outerWriter.Written()
 	c.Next()
 
-	result := adapter.Result{Aborted: c.IsAborted()}
+	// HandleContext writes past us, and leaves nothing that could be stored.
+	result := adapter.Result{Aborted: c.IsAborted() || outerWriter.Written() && !written}
 	if len(c.Errors) > known {
 		result.Err, result.Status = &raised{slices.Clone(c.Errors[known:]), w.status, w.Written()}, w.status
 		c.Errors = c.Errors[:known] // until Raise: a stale entry may answer instead

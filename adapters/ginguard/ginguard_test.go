@@ -228,3 +228,42 @@ func TestHitAllocatesNothing(t *testing.T) {
 	router.GET("/bare/:id", func(*gin.Context) {})
 	adaptertest.WantFreeHit(t, router, "/items/1", "/bare/1")
 }
+
+// session keeps the writer that it was made with, as gin-contrib/sessions does.
+type session struct{ writer http.ResponseWriter }
+
+func TestSessionThatHoldsTheWriterNeverOutlivesItsRequestOrIsStored(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		runs := 0
+		router := newRouter(adaptertest.New(t), func(c *gin.Context) {
+			if runs++; c.Param("id") == "slow" {
+				time.Sleep(time.Minute)
+			}
+			http.SetCookie(c.MustGet("session").(*session).writer, &http.Cookie{Name: "visit", Value: fmt.Sprint(runs)})
+			c.String(200, "visit %d", runs)
+		}, func(c *gin.Context) { c.Set("session", &session{c.Writer}) })
+
+		adaptertest.Want(t, router, "GET /items/1", 200, "visit 1")
+		adaptertest.Want(t, router, "GET /items/1", 200, "visit 2")
+
+		w := httptest.NewRecorder()
+		router.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/items/slow", nil))
+		if got := w.Header().Get("Set-Cookie"); w.Code != 504 || got != "visit=3" {
+			t.Errorf("got %d with the cookie %q; want the late cookie on its own request's 504", w.Code, got)
+		}
+	})
+}
+
+func TestHandleContextWorksWithNoDetach(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var router *gin.Engine
+		rig := adaptertest.New(t, func(p *middleware.Policy) { p.NoDetach = true })
+		router = newRouter(rig, func(c *gin.Context) {
+			c.Request.URL.Path = "/moved"
+			router.HandleContext(c)
+		})
+		router.GET("/moved", func(c *gin.Context) { c.String(200, "here") })
+		adaptertest.Want(t, router, "GET /items/1", 200, "here")
+		adaptertest.Want(t, router, "GET /items/1", 200, "here")
+	})
+}

@@ -36,7 +36,11 @@ func (w *writer) CloseNotify() <-chan bool {
 }
 
 func (w *writer) WriteHeader(status int) {
-	if status > 0 && !w.Written() {
+	switch {
+	case status <= 0:
+	case w.Written():
+		w.ResponseWriter.WriteHeader(status) // too late, but it shows that the answer is bad
+	default:
 		w.status = status
 	}
 }

@@ -223,6 +223,14 @@ func TestMaxConcurrentBoundsTheUpstream(t *testing.T) {
 	first.Wait()
 }
 
+func TestTimedOutRequestKeepsItsSlotWhileTheUpstreamWorks(t *testing.T) {
+	release := make(chan struct{})
+	defer close(release)
+	p := startProxy(t, func(http.ResponseWriter, *http.Request) { <-release }, "-max-concurrent=1", "-timeout=20ms")
+	p.Get("/a").Want(t, 504, "")
+	p.Get("/b").Want(t, 503, "")
+}
+
 func TestProxiesOfOneNameShareRedis(t *testing.T) {
 	onEveryFramework(t, func(t *testing.T, framework string) {
 		args := []string{framework, "-ttl=1h", "-upstream", startUpstream(t, numbered()), "-redis", redistest.Start(t).Addr()}

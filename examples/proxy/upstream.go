@@ -8,12 +8,16 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"strings"
+	"time"
 
 	"github.com/breakwater/breakwater/breaker"
 )
 
 // idleConnections is well above the default cap, so that a burst of loads reuses its connections.
 const idleConnections = 1024
+
+// grace is how long an unanswered request stays open after it timed out or its client left.
+const grace = 3 * time.Second
 
 // upstream is a reverse proxy that changes as little as it can.
 type upstream struct {
@@ -29,13 +33,35 @@ func newUpstream(target *url.URL) *upstream {
 	transport.MaxIdleConns, transport.MaxIdleConnsPerHost = idleConnections, idleConnections
 
 	u := &upstream{target: target, transport: transport}
-	u.proxy = httputil.ReverseProxy{Transport: transport, Rewrite: u.rewrite, ErrorHandler: badGateway}
+	u.proxy = httputil.ReverseProxy{Transport: u, Rewrite: u.rewrite, ErrorHandler: badGateway}
 	return u
 }
 
 func (u *upstream) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header()["Content-Type"] = nil // or net/http would guess one where the upstream gave none
 	u.proxy.ServeHTTP(w, r)
+}
+
+// RoundTrip hangs up on an upstream that has yet to answer only a grace period
+// after the request has ended. Most upstreams work on regardless: their slot
+// should stay taken, and a write be invalidated after it is done.
+func (u *upstream) RoundTrip(r *http.Request) (*http.Response, error) {
+	ctx, hangUp := context.WithCancel(context.WithoutCancel(r.Context()))
+	answered := make(chan struct{})
+	defer close(answered)
+	context.AfterFunc(r.Context(), func() {
+		select {
+		case <-answered:
+		case <-time.After(grace):
+		}
+		hangUp()
+	})
+	response, err := u.transport.RoundTrip(r.WithContext(ctx))
+	if err == nil && r.Context().Err() != nil {
+		response.Body.Close()
+		return nil, r.Context().Err()
+	}
+	return response, err
 }
 
 func (u *upstream) Close() { u.transport.CloseIdleConnections() }

@@ -37,6 +37,8 @@ type Answer struct {
 	Trailers []entry.Field
 	// Tags are the lines of Cache-Tag, which Fields leaves out.
 	Tags []string
+	// Regretted says that it tried to write an error status when that was too late.
+	Regretted bool
 }
 
 // Recorder is the http.ResponseWriter that a handler gets.
@@ -65,6 +67,9 @@ func (r *Recorder) Header() http.Header { return r.header }
 func (r *Recorder) WriteHeader(status int) {
 	if status < 100 || status > 999 {
 		panic(fmt.Sprintf("invalid WriteHeader code %v", status)) // as net/http does
+	}
+	if r.answer.Status != 0 && status >= http.StatusBadRequest && status != r.answer.Status {
+		r.answer.Regretted = true
 	}
 	if r.answer.Status != 0 || status < 200 && status != http.StatusSwitchingProtocols {
 		return

@@ -37,9 +37,9 @@ func EndToEnd(fields []entry.Field, h http.Header) []entry.Field {
 
 // Vary returns the request headers that an answer depends on: canonical, sorted
 // and joined by commas. An encoded body depends on Accept-Encoding, said or not.
-// Headers that the key has settled already are left out.
-func Vary(h http.Header, settled func(name string) bool) string {
-	var names []string
+// Headers that the key has settled already are left out; outer are added.
+func Vary(h http.Header, settled func(name string) bool, outer ...string) string {
+	names := slices.Clone(outer)
 	for name := range Members(h["Vary"]) {
 		names = append(names, http.CanonicalHeaderKey(name))
 	}
@@ -49,6 +49,21 @@ func Vary(h http.Header, settled func(name string) bool) string {
 	names = slices.DeleteFunc(names, settled)
 	slices.Sort(names)
 	return strings.Join(slices.Compact(names), ",")
+}
+
+// OuterVary returns what outer middleware varies on and may have passed to the
+// handler, such as a language. It leaves out what CORS and compression handle by
+// themselves, and credentials, which have rules of their own.
+func OuterVary(h http.Header) (names []string) {
+	for name := range Members(h["Vary"]) {
+		switch name = http.CanonicalHeaderKey(name); {
+		case name == "Origin", name == "Accept-Encoding", name == "Cookie", name == "Authorization":
+		case strings.HasPrefix(name, "Access-Control-"):
+		default:
+			names = append(names, name)
+		}
+	}
+	return names
 }
 
 // ETag returns a strong validator for a body.
