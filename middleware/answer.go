@@ -45,8 +45,12 @@ func (q *request) mark(s cacheStatus) {
 // answer sends an entry that some other request loaded.
 func (q *request) answer(e *entry.Entry, s cacheStatus) {
 	h := q.w.Header()
-	capture.Apply(h, e.Fields)
-	capture.Add(h, "Cache-Status", s)
+	alone := len(h) == 0 && e.Value("Cache-Status") == ""
+	if capture.Apply(h, e.Fields); alone { // spares a lookup
+		h["Cache-Status"] = s
+	} else {
+		capture.Add(h, "Cache-Status", s)
+	}
 	h["Age"] = q.p.guard.numerals.of(max(q.now-e.Born, 0) / 1000)
 	q.send(e)
 }

@@ -23,6 +23,7 @@ type Guard struct {
 	config  Config
 	prefix  string // of every key outside the process
 	proxies clientip.Proxies
+	clock   clock
 
 	memory *chain.Memory
 	engine *readthrough.Engine
@@ -63,9 +64,11 @@ func New(config Config) (*Guard, error) {
 		config:  config,
 		prefix:  "breakwater:" + config.Name + ":",
 		proxies: proxies,
+		clock:   clock{start: time.Now()},
 		memory:  chain.NewMemory(config.Memory, time.Now().UnixMilli()),
 		redis:   link.New("redis", config.Logger),
 	}
+	g.clock.set(g.clock.start)
 	g.ctx, g.stop = context.WithCancel(context.Background())
 	g.close = sync.OnceValue(g.shutDown)
 	g.requests.New = requestMaker()
@@ -138,8 +141,9 @@ func (g *Guard) sweep() {
 	defer ticker.Stop()
 	for {
 		select {
-		case now := <-ticker.C:
-			g.memory.Sweep(now.UnixMilli())
+		case <-ticker.C:
+			g.clock.set(time.Now())
+			g.memory.Sweep(g.clock.now())
 		case <-g.ctx.Done():
 			return
 		}

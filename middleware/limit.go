@@ -52,6 +52,6 @@ func (q *request) overLimit(verdict ratelimit.Verdict, detail string) bool {
 func (q *request) tellQuota(verdict ratelimit.Verdict) {
 	h, numerals := q.w.Header(), &q.p.guard.numerals
 	h["X-Ratelimit-Limit"] = numerals.of(verdict.Limit)
-	h["X-Ratelimit-Remaining"] = numerals.of(verdict.Remaining)
+	h["X-Ratelimit-Remaining"] = q.pad.of(verdict.Remaining)
 	h["X-Ratelimit-Reset"] = numerals.of((verdict.ResetMillis + 999) / 1000)
 }

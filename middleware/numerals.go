@@ -2,6 +2,7 @@ package middleware
 
 import (
 	"strconv"
+	"strings"
 	"sync/atomic"
 )
 
@@ -22,4 +23,28 @@ func (t *numerals) of(n int64) []string {
 		slot.Store(cached)
 	}
 	return cached.value[:]
+}
+
+// A pad writes numbers that seldom repeat as header values. Responses keep
+// them, so it never reuses its space, but takes it a page at a time.
+type pad struct {
+	digits strings.Builder
+	values []string
+}
+
+func (p *pad) of(n int64) []string {
+	const page, maxDigits = 32, 20
+	if len(p.values) == 0 {
+		p.values = make([]string, page)
+	}
+	if p.digits.Cap()-p.digits.Len() < maxDigits {
+		p.digits.Reset()
+		p.digits.Grow(page * 8)
+	}
+	var buffer [maxDigits]byte
+	start := p.digits.Len()
+	p.digits.Write(strconv.AppendInt(buffer[:0], n, 10))
+	value := p.values[:1:1]
+	value[0], p.values = p.digits.String()[start:], p.values[1:]
+	return value
 }

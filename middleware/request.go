@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"github.com/breakwater/breakwater/internal/adapter"
 	"github.com/breakwater/breakwater/internal/chain"
@@ -25,6 +24,7 @@ type request struct {
 	values   []validate.Value // canonical parameters
 	cacheKey []byte
 	scratch  chain.Scratch
+	pad      pad
 }
 
 type trip struct {
@@ -58,7 +58,7 @@ func requestMaker() func() any {
 func (p *Pipeline) begin(x adapter.Exchange) *request {
 	q := p.guard.requests.Get().(*request)
 	q.p, q.x, q.r, q.w = p, x, x.Request(), x.Writer()
-	q.now, q.budget = time.Now().UnixMilli(), link.Budget(p.guard.config.RedisBudget)
+	q.now, q.budget = p.guard.clock.now(), link.Budget(p.guard.config.RedisBudget)
 	return q
 }
 
@@ -76,7 +76,7 @@ func (q *request) end() {
 	g.requests.Put(q)
 }
 
-func (q *request) tick() { q.now = time.Now().UnixMilli() }
+func (q *request) tick() { q.now = q.p.guard.clock.now() }
 
 // detachable reports whether the handler may run on a copy of the framework's
 // context, and so outlive the request. The answer holds for the whole trip.

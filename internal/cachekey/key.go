@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"unicode/utf8"
 )
 
 // MaxLength bounds the host, path and counted query of a key, together.
@@ -41,14 +42,18 @@ const (
 // Append appends r's key, and reports whether it is within MaxLength. The body
 // is that of a POST that counts as a read.
 func (s *Spec) Append(key []byte, r *http.Request, partition string, body []byte) ([]byte, bool) {
-	u, host, sent := r.URL, r.Host, SentPath(r)
+	u, host, sent, query := r.URL, r.Host, "", ""
 	if s.IgnoreHost {
 		host = ""
 	}
-	if sent == u.Path {
-		sent = ""
+	if r.RequestURI != u.Path {
+		if sent = SentPath(r); sent == u.Path {
+			sent = ""
+		}
 	}
-	query := s.countedQuery(u.RawQuery)
+	if u.RawQuery != "" {
+		query = s.countedQuery(u.RawQuery)
+	}
 	if len(host)+max(len(u.Path), len(u.RawPath), len(sent))+len(query) > MaxLength {
 		return key, false
 	}
@@ -62,9 +67,13 @@ func (s *Spec) Append(key []byte, r *http.Request, partition string, body []byte
 		flags |= 2
 	}
 	key = append(appendPart(key, s.Pipeline), 1, 0, flags)
-	key = appendPart(key, strings.ToLower(host))
-	key = appendPart(appendPart(appendPart(key, u.Path), u.RawPath), sent)
-	key = appendSortedQuery(binary.LittleEndian.AppendUint16(key, uint16(len(query))), query)
+	key = appendPart(appendHost(key, host), u.Path)
+	if len(u.RawPath)+len(sent)+len(query) == 0 {
+		key = append(key, 0, 0, 0, 0, 0, 0) // the same as below, for most requests
+	} else {
+		key = appendPart(appendPart(key, u.RawPath), sent)
+		key = appendSortedQuery(binary.LittleEndian.AppendUint16(key, uint16(len(query))), query)
+	}
 	if partition == "" && s.Cookies == nil && s.Headers == nil && !post {
 		return key, true
 	}
@@ -128,6 +137,16 @@ func Describe(key string) (pipeline, url string) {
 
 func appendPart(key []byte, part string) []byte {
 	return append(binary.LittleEndian.AppendUint16(key, uint16(len(part))), part...)
+}
+
+// appendHost is appendPart in lower case, with one pass for a host that is so already.
+func appendHost(key []byte, host string) []byte {
+	for i := range len(host) {
+		if c := host[i]; c-'A' <= 'Z'-'A' || c >= utf8.RuneSelf {
+			return appendPart(key, strings.ToLower(host))
+		}
+	}
+	return appendPart(key, host)
 }
 
 func appendText(b []byte, s string) []byte {

@@ -4,7 +4,6 @@ import (
 	"iter"
 	"math"
 	"math/bits"
-	"math/rand/v2"
 	"sync/atomic"
 
 	"github.com/breakwater/breakwater/internal/entry"
@@ -38,9 +37,9 @@ type item struct {
 
 // touch counts a hit and reports whether the key is hot. The hotter the key,
 // the rarer and larger the additions, so that cores do not fight over the count.
-func (it *item) touch() bool {
+func (it *item) touch(dice uint64) bool {
 	heat := it.heat.Load()
-	if step := uint64(1) << bits.Len64(heat/(128*hitHeat)); step == 1 || rand.Uint64()&(step-1) == 0 {
+	if step := uint64(1) << bits.Len64(heat/(128*hitHeat)); dice&(step-1) == 0 {
 		it.heat.Add(step * hitHeat)
 	}
 	return heat >= hotHeat
@@ -53,10 +52,16 @@ func (it *item) weaken() bool {
 	return heat < hitHeat
 }
 
+// A slot repeats its item's hash, so that a miss need not fetch the item from main memory.
+type slot struct {
+	atomic.Pointer[item]
+	hash atomic.Uint64
+}
+
 // hotTable is a two-way set-associative table, bounded in bytes. Readers take
 // no lock; writers hold Memory.mu.
 type hotTable struct {
-	slots  []atomic.Pointer[item]
+	slots  []slot
 	budget int
 	used   atomic.Int64
 	hand   int // where the search for room goes on
@@ -64,17 +69,20 @@ type hotTable struct {
 
 func newHotTable(budget int) *hotTable {
 	slots := min(1<<(bits.Len(uint(budget/bytesPerSlot))-1), maxSlots)
-	return &hotTable{slots: make([]atomic.Pointer[item], slots), budget: budget}
+	return &hotTable{slots: make([]slot, slots), budget: budget}
 }
 
-func (t *hotTable) ways(hash uint64) [2]*atomic.Pointer[item] {
+func (t *hotTable) ways(hash uint64) [2]*slot {
 	i := hash & uint64(len(t.slots)-1)
-	return [2]*atomic.Pointer[item]{&t.slots[i], &t.slots[i^1]}
+	return [2]*slot{&t.slots[i], &t.slots[i^1]}
 }
 
-func (t *hotTable) get(hash uint64, key []byte) (*item, *atomic.Pointer[item]) {
+func (t *hotTable) get(hash uint64, key []byte) (*item, *slot) {
 	for _, slot := range t.ways(hash) {
-		if it := slot.Load(); it != nil && it.hash == hash && it.key == string(key) {
+		if slot.hash.Load() != hash {
+			continue
+		}
+		if it := slot.Load(); it != nil && it.key == string(key) {
 			return it, slot
 		}
 	}
@@ -82,7 +90,7 @@ func (t *hotTable) get(hash uint64, key []byte) (*item, *atomic.Pointer[item]) {
 }
 
 // coldest returns the way that is empty, or else has least to lose.
-func (t *hotTable) coldest(hash uint64) *atomic.Pointer[item] {
+func (t *hotTable) coldest(hash uint64) *slot {
 	ways := t.ways(hash)
 	a, b := ways[0].Load(), ways[1].Load()
 	switch {
@@ -96,7 +104,7 @@ func (t *hotTable) coldest(hash uint64) *atomic.Pointer[item] {
 
 // challenge weakens the item that stands in a key's way, and returns its slot
 // if it gave in. An item that is hit more often than it is challenged stays.
-func (t *hotTable) challenge(hash uint64) *atomic.Pointer[item] {
+func (t *hotTable) challenge(hash uint64) *slot {
 	slot := t.coldest(hash)
 	if it := slot.Load(); it != nil && (it.sole || !it.weaken()) {
 		return nil
@@ -129,7 +137,7 @@ func (t *hotTable) delete(hash uint64, key []byte) {
 }
 
 // put replaces a slot's item if it fits, after weakening up to effort others.
-func (t *hotTable) put(slot *atomic.Pointer[item], it *item, effort int) {
+func (t *hotTable) put(slot *slot, it *item, effort int) {
 	fits := func() bool {
 		return int(t.used.Load())-sizeOf(slot.Load())+it.size <= t.budget
 	}
@@ -147,7 +155,10 @@ func (t *hotTable) put(slot *atomic.Pointer[item], it *item, effort int) {
 	t.set(slot, it)
 }
 
-func (t *hotTable) set(slot *atomic.Pointer[item], it *item) {
+func (t *hotTable) set(slot *slot, it *item) {
+	if it != nil {
+		slot.hash.Store(it.hash)
+	}
 	t.used.Add(int64(sizeOf(it) - sizeOf(slot.Swap(it))))
 }
 
@@ -162,8 +173,8 @@ func (t *hotTable) cool(now int64) {
 	}
 }
 
-func (t *hotTable) all() iter.Seq2[*atomic.Pointer[item], *item] {
-	return func(yield func(*atomic.Pointer[item], *item) bool) {
+func (t *hotTable) all() iter.Seq2[*slot, *item] {
+	return func(yield func(*slot, *item) bool) {
 		for i := range t.slots {
 			if it := t.slots[i].Load(); it != nil && !yield(&t.slots[i], it) {
 				return

@@ -79,32 +79,42 @@ type Found struct {
 type Scratch struct {
 	buffer []byte
 	entry  entry.Entry
+	dice   uint64
+}
+
+// roll returns 32 bits that are random enough for sampling, in a few cycles.
+func (s *Scratch) roll() uint64 {
+	if s.dice == 0 {
+		s.dice = rand.Uint64()
+	}
+	s.dice = s.dice*6364136223846793005 + 1442695040888963407 // Knuth's MMIX generator
+	return s.dice >> 32
 }
 
 // Get returns the key's entry, fresh or not, unless it was invalidated.
 func (m *Memory) Get(key []byte, now int64, s *Scratch) Found {
 	hash := maphash.Bytes(m.seed, key)
 	if it, _ := m.hot.get(hash, key); it != nil {
-		return m.check(it, now)
+		return m.check(it, now, s)
 	}
 	tick, ok := s.read(m.main, key)
 	if !ok {
 		if it, _ := m.largeNulls.get(hash, key); it != nil {
-			return m.check(it, now)
+			return m.check(it, now, s)
 		}
 		tick, ok = s.read(m.nulls, key)
 	}
 	if !ok || now >= s.entry.Keep || !m.Current(tick, s.entry.Tags) {
 		return Found{}
 	}
-	if !s.entry.Null && rand.Uint32()%challengeOdds == 0 {
+	if !s.entry.Null && s.roll()%challengeOdds == 0 {
 		m.promote(hash, key)
 	}
 	return Found{Entry: &s.entry, Tier: Warm, Doubted: m.Doubted(tick)}
 }
 
-func (m *Memory) check(it *item, now int64) Found {
-	found := Found{Entry: &it.Entry, Tier: Hot, Hot: it.touch()}
+func (m *Memory) check(it *item, now int64, s *Scratch) Found {
+	found := Found{Entry: &it.Entry, Tier: Hot, Hot: it.touch(s.roll())}
 	if tick, checked := m.Now(), Tick(it.checked.Load()); checked != tick {
 		if !m.Current(checked, it.Tags) {
 			return Found{}

@@ -3,8 +3,6 @@
 package entry
 
 import (
-	"slices"
-
 	"github.com/breakwater/breakwater/internal/fleet"
 	"github.com/breakwater/breakwater/internal/tag"
 )
@@ -52,11 +50,12 @@ type Deadlines struct {
 
 // Value returns the first value of the field with this canonical name.
 func (e *Entry) Value(name string) string {
-	i := slices.IndexFunc(e.Fields, func(f Field) bool { return f.Name == name })
-	if i < 0 || len(e.Fields[i].Values) == 0 {
-		return ""
+	for i := range e.Fields {
+		if f := &e.Fields[i]; f.Name == name && len(f.Values) > 0 {
+			return f.Values[0]
+		}
 	}
-	return e.Fields[i].Values[0]
+	return ""
 }
 
 // Size estimates the bytes of heap that the entry holds.

@@ -211,4 +211,6 @@ func (f *flight) publish(r Result) {
 }
 
 // name is the key outside the process, free of any client's text.
-func (f *flight) name() string { return base64.RawURLEncoding.EncodeToString(f.id[:]) }
+func (f *flight) name() string {
+	return string(base64.RawURLEncoding.AppendEncode(make([]byte, 0, 64), f.id[:]))
+}

@@ -27,11 +27,11 @@ func Row(filter, id string) Tag { return hash("row:" + filter + "\x00" + id) }
 // handler may take for the same resource share it: case, doubled and trailing
 // slashes, and the plus sign and leading zeros of a number are ignored.
 func Path(p string) Tag {
-	segments := strings.Split(path.Clean("/"+strings.ToLower(p)), "/")
-	for i, segment := range segments {
-		segments[i] = foldNumber(segment)
+	folded := append(make([]byte, 0, 128), "path:"...)
+	for segment := range strings.SplitSeq(path.Clean("/" + strings.ToLower(strings.TrimPrefix(p, "/")))[1:], "/") {
+		folded = append(append(folded, '/'), foldNumber(segment)...)
 	}
-	return hash("path:" + strings.Join(segments, "/"))
+	return Tag(xxhash.Sum64(folded))
 }
 
 func foldNumber(s string) string {

@@ -2,6 +2,7 @@
 package tally
 
 import (
+	"math/bits"
 	"runtime"
 	"sync/atomic"
 	"time"
@@ -74,7 +75,7 @@ type Tally struct {
 	// NotFoundKeys are those that do not exist, and MissedKeys those that the cache lacked.
 	NotFoundKeys, MissedKeys Distinct
 
-	stripes  []stripe
+	stripes  []stripe // a power of two
 	bypasses map[reason.Reason]*atomic.Uint64
 	calls    [numResults]atomic.Uint64
 }
@@ -86,7 +87,7 @@ func New() *Tally {
 		LoadTime:  NewHistogram(seconds),
 		LeaseWait: NewHistogram(seconds),
 		Waiters:   NewHistogram([]float64{0, 1, 2, 5, 10, 25, 100, 1000}),
-		stripes:   make([]stripe, 4*runtime.GOMAXPROCS(0)),
+		stripes:   make([]stripe, 2<<bits.Len(uint(runtime.GOMAXPROCS(0)))),
 		bypasses:  map[reason.Reason]*atomic.Uint64{},
 	}
 	for _, why := range reason.All() {
@@ -97,7 +98,7 @@ func New() *Tally {
 
 // Request counts a request on the stripe that lane selects. The tier matters for a hit.
 func (t *Tally) Request(lane uint32, o Outcome, tier chain.Tier, null bool) {
-	s := &t.stripes[lane%uint32(len(t.stripes))]
+	s := &t.stripes[lane&uint32(len(t.stripes)-1)]
 	if o != Hit {
 		s.outcomes[o].Add(1)
 		return
