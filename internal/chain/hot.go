@@ -1,6 +1,7 @@
 package chain
 
 import (
+	"bytes"
 	"iter"
 	"math"
 	"math/bits"
@@ -17,14 +18,14 @@ const (
 
 	bytesPerSlot  = 2048
 	maxSlots      = 1 << 16
-	itemOverhead  = 64
+	itemOverhead  = 224
 	promoteEffort = 8 // items that a hot key may weaken to make room
 )
 
 // An item is a decoded entry in the hot table.
 type item struct {
 	entry.Entry
-	key  string
+	key  []byte
 	hash uint64
 	size int
 	sole bool // too large for freecache, so this is the only copy in memory
@@ -33,6 +34,10 @@ type item struct {
 	// Moving it forward keeps a hit down to one comparison.
 	checked atomic.Uint64
 	heat    atomic.Uint64
+
+	// Most keys and headers fit here, where a hit finds them without another trip to main memory.
+	shortKey  [64]byte
+	fewFields [2]entry.Field
 }
 
 // touch counts a hit and reports whether the key is hot. The hotter the key,
@@ -82,7 +87,7 @@ func (t *hotTable) get(hash uint64, key []byte) (*item, *slot) {
 		if slot.hash.Load() != hash {
 			continue
 		}
-		if it := slot.Load(); it != nil && it.key == string(key) {
+		if it := slot.Load(); it != nil && bytes.Equal(it.key, key) {
 			return it, slot
 		}
 	}

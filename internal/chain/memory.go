@@ -212,7 +212,8 @@ func (m *Memory) Sweep(now int64) {
 }
 
 func newItem(hash uint64, key []byte, e *entry.Entry, since Tick, heat uint64) *item {
-	it := &item{Entry: *e, key: string(key), hash: hash, size: itemOverhead + len(key) + e.Size()}
+	it := &item{Entry: *e, hash: hash, size: itemOverhead + len(key) + e.Size()}
+	it.key, it.Fields = append(it.shortKey[:0], key...), append(it.fewFields[:0], e.Fields...)
 	it.checked.Store(uint64(since))
 	it.heat.Store(heat)
 	return it
@@ -233,7 +234,7 @@ func (m *Memory) Residents() iter.Seq[Resident] {
 		for _, it := range m.hot.all() {
 			heat := it.heat.Load()
 			if m.Current(Tick(it.checked.Load()), it.Tags) &&
-				!yield(Resident{Key: it.key, Rate: float64(heat) / steadyHeat, Hot: heat >= hotHeat, Fresh: it.Fresh}) {
+				!yield(Resident{Key: string(it.key), Rate: float64(heat) / steadyHeat, Hot: heat >= hotHeat, Fresh: it.Fresh}) {
 				return
 			}
 		}
