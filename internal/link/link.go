@@ -123,6 +123,7 @@ func run[T any](ctx context.Context, places chan struct{}, timeout time.Duration
 			<-places
 			done <- r
 		}()
+		growStack(0)
 		r.value, r.err = fn(ctx)
 	}()
 	select {
@@ -131,6 +132,15 @@ func run[T any](ctx context.Context, places chan struct{}, timeout time.Duration
 	case <-ctx.Done():
 		return zero, context.Cause(ctx)
 	}
+}
+
+// growStack gives a new goroutine the stack that go-redis needs in one step,
+// while there is nothing on it to copy.
+//
+//go:noinline
+func growStack(i int) byte {
+	var frame [10 << 10]byte
+	return frame[i]
 }
 
 // admit lets every call through a closed circuit, and one per pause through an open one.
