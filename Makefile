@@ -1,5 +1,5 @@
 GOLANGCI_LINT_VERSION := v2.15.0
-APIDIFF       := go run golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5
+APIDIFF       := GOWORK=off go run golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5
 MODULE        := github.com/breakwater/breakwater
 
 # The version is in the path, so that changing it installs the new one.
@@ -43,7 +43,7 @@ api:
 	{ test -z "$$changes" || { echo "Incompatible changes to the API:"; echo "$$changes"; exit 1; }; }
 
 api-record:
-	$(APIDIFF) -m -w api/breakwater.api $(MODULE)
+	GOFLAGS=-trimpath $(APIDIFF) -m -w api/breakwater.api $(MODULE)
 
 lint:
 	go build work

@@ -18,7 +18,7 @@
 //
 // # Memory
 //
-// Each rule keeps a fixed number of counts, 65,536 by default. When there are
+// Each rule keeps a fixed number of counts, 65,536. When there are
 // more clients, those that have used the smallest part of their limit are
 // forgotten first, and those that have reached it last.
 package limiter

@@ -1,20 +1,15 @@
 package limiter_test
 
 import (
+	"context"
+	"fmt"
 	"net/http"
+	"net/http/httptest"
 
+	"github.com/breakwater/breakwater/adapters/httpguard"
 	"github.com/breakwater/breakwater/limiter"
+	"github.com/breakwater/breakwater/middleware"
 )
-
-// The rules go in a policy's Limits. A request must pass all of them.
-func Example() {
-	_ = []limiter.Rule{
-		limiter.PerIP("100-S"),
-		limiter.PerHeader("X-API-Key", "10000-D").Shared(),
-		limiter.PerParam("id", "50-10s"),
-		limiter.PerRoute("5000-S"),
-	}
-}
 
 func ExampleRule_RateFrom() {
 	// Authentication has put the account in the request's context.
@@ -25,7 +20,26 @@ func ExampleRule_RateFrom() {
 		return a
 	}
 	rates := map[string]string{"pro": "600-M", "enterprise": "6000-M"}
-
-	_ = limiter.PerUser(func(r *http.Request) string { return accountOf(r).id }, "60-M").
+	byPlan := limiter.PerUser(func(r *http.Request) string { return accountOf(r).id }, "60-M").
 		RateFrom(func(r *http.Request) string { return rates[accountOf(r).plan] })
+
+	guard, err := middleware.New(middleware.Config{})
+	if err != nil {
+		panic(err)
+	}
+	defer guard.Close()
+	api, err := guard.Pipeline("api", middleware.Policy{Limits: []limiter.Rule{byPlan}})
+	if err != nil {
+		panic(err)
+	}
+	handler := httpguard.Middleware(api)(http.NotFoundHandler())
+
+	for _, a := range []account{{"1", "free"}, {"2", "pro"}} {
+		w, ctx := httptest.NewRecorder(), context.WithValue(context.Background(), accountKey{}, a)
+		handler.ServeHTTP(w, httptest.NewRequestWithContext(ctx, http.MethodGet, "/", nil))
+		fmt.Println(a.plan, w.Header().Get("X-RateLimit-Limit"))
+	}
+	// Output:
+	// free 60
+	// pro 600
 }

@@ -58,22 +58,6 @@ func (q *request) body() bool {
 	return true
 }
 
-// smallBody is what any request or answer may keep in a buffer, however much
-// slow clients hold. It is about what a connection costs anyway.
-const smallBody = 16 << 10
-
-// bodyBuffer keeps the bodies being read within Config.Memory, but for small ones.
-type bodyBuffer request
-
-func (q *bodyBuffer) Write(p []byte) (int, error) {
-	g := q.p.guard
-	q.content = append(q.content, p...)
-	if g.buffered.Add(int64(len(p))) > int64(g.config.Memory) && len(q.content) > smallBody {
-		return 0, breaker.ErrBusy
-	}
-	return len(p), nil
-}
-
 // removeUploads deletes the temporary files of a form that the handler parsed
 // on its copy of a request. The server knows only of the original's.
 func removeUploads(copied, original *http.Request) {

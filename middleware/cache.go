@@ -19,15 +19,18 @@ type Cache struct {
 	// answers that state their own freshness are stored.
 	TTL time.Duration
 	// NullTTL is how long a 404 or 410 does. Default 60 s, or TTL if that is shorter.
+	// Negative: none.
 	NullTTL time.Duration
 	// Jitter spreads expiry over this fraction of the lifetime: either way from
 	// TTL and NullTTL, and downward from a handler's own. Default 0.1.
+	// Negative: none.
 	Jitter float64
 	// StaleWhileRevalidate is how long an expired entry is served while it
 	// reloads in the background. Default: not at all.
 	StaleWhileRevalidate time.Duration
 	// StaleIfError is how long an expired entry stands in for an origin that
 	// fails or is refused. Default: one more lifetime.
+	// Negative: none.
 	StaleIfError time.Duration
 	// NoEarlyRefresh stops hot entries from reloading shortly before they expire.
 	NoEarlyRefresh bool

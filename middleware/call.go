@@ -179,22 +179,3 @@ func (c *call) leave() {
 func (p *Pipeline) logPanic(message string, v any) {
 	p.logger.Error(message, "panic", fmt.Sprint(v), "stack", string(debug.Stack()))
 }
-
-// maxBody is how much of an answer is buffered before it passes through: little
-// while slow readers hold Config.Memory's worth.
-func (p *Pipeline) maxBody() int {
-	limit := defaultMaxBody
-	if p.cache != nil {
-		limit = p.cache.MaxBody
-	}
-	if g := p.guard; g.sending.Load() >= int64(g.config.Memory) {
-		return min(limit, smallBody)
-	}
-	return limit
-}
-
-// holding counts a buffered answer until the request ends.
-func (q *request) holding(body []byte) {
-	q.sending += len(body)
-	q.p.guard.sending.Add(int64(len(body)))
-}

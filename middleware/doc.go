@@ -12,5 +12,6 @@
 //
 // Authentication goes before the pipeline, because a hit skips everything after it.
 //
-// In every setting, zero means the default and a negative value turns the feature off.
+// In every setting, zero means the default. Where a default can be turned off,
+// a negative value does that.
 package middleware

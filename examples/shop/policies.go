@@ -36,7 +36,7 @@ func newShop(db *database, guard *middleware.Guard, limits []limiter.Rule) (*sho
 	byID := middleware.Rules{"id": middleware.Int(1, math.MaxInt64)}
 
 	// A product is read far more often than it changes, and a write invalidates it.
-	product, productErr := guard.Pipeline("product", middleware.Policy{
+	product, productErr := guard.Pipeline("products", middleware.Policy{
 		Params:     middleware.Params{Path: byID, Body: middleware.JSON[productInput]()},
 		Limits:     limits,
 		MissBudget: missBudget,

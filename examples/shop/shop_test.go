@@ -61,7 +61,7 @@ func TestEveryFrameworkServesTheSameShop(t *testing.T) {
 			s := exampletest.Start(t, run, "-framework", framework, "-db", seededFile(t), "-admin", "127.0.0.1:0")
 
 			t.Run("the front page is warmed", func(t *testing.T) {
-				want := fmt.Sprintf(`breakwater_requests_total{outcome="miss",pipeline="product"} %d`, defaultPageSize)
+				want := fmt.Sprintf(`breakwater_requests_total{outcome="miss",pipeline="products"} %d`, defaultPageSize)
 				redistest.Eventually(t, patience, "the warm-up", func() bool {
 					return strings.Contains(s.Get(s.AdminURL+"/metrics").Body, want)
 				})
@@ -79,7 +79,7 @@ func TestEveryFrameworkServesTheSameShop(t *testing.T) {
 			t.Run("a missing product is not loaded", func(t *testing.T) {
 				s.Get("/products/999999").Want(t, 404, "")
 				s.Get("/products/999999").Want(t, 404, "")
-				s.Get(s.AdminURL+"/metrics").Want(t, 200, `breakwater_requests_total{outcome="filtered",pipeline="product"} 2`)
+				s.Get(s.AdminURL+"/metrics").Want(t, 200, `breakwater_requests_total{outcome="filtered",pipeline="products"} 2`)
 				s.Do("PUT", "/products/999999", anchor).Want(t, 404, "no such product")
 			})
 			t.Run("a read shows a PUT and a DELETE", func(t *testing.T) {

@@ -69,6 +69,14 @@ func TestSoak(t *testing.T) {
 		}
 	}
 
+	// A change feed fills the log, and the tables of invalidations, to their bounds.
+	clients.Go(func() {
+		for n, pace := 0, time.Tick(time.Millisecond); ctx.Err() == nil; n++ {
+			_ = s.instances[n%3].Guard.Invalidate(ctx, fmt.Sprint("row:", n)) // pending during faults
+			<-pace
+		}
+	})
+
 	type fault struct {
 		name       string
 		begin, end func()
@@ -113,7 +121,7 @@ func TestSoak(t *testing.T) {
 	}
 	level("heap bytes", peaks[1].heap, peaks[2].heap, 2<<20)
 	level("goroutines", peaks[1].goroutines, peaks[2].goroutines, 3*soakClients*2) // of requests under way
-	level("Redis bytes", peaks[1].redis, peaks[2].redis, 1<<20)                    // the log grows until it is trimmed
+	level("Redis bytes", peaks[1].redis, peaks[2].redis, 1<<20)
 	for _, in := range s.instances {
 		if in.overran.Load() {
 			t.Error("the origin went over its cap")

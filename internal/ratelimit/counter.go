@@ -86,7 +86,7 @@ func (c *counter) take(who identity, q quota, now int64, budget *link.Budget) Ve
 	if c.shared != nil {
 		return c.shared.take(who, q, now, budget)
 	}
-	return c.local.take(who, q, now, 1)
+	return c.local.take(who, q, now)
 }
 
 // peek says whether take is known to refuse. It counts nothing and does not

@@ -10,10 +10,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
-	"time"
-
-	ulule "github.com/ulule/limiter/v3"
 
 	"github.com/breakwater/breakwater/internal/clientip"
 	"github.com/breakwater/breakwater/internal/leaktest"
@@ -241,27 +237,6 @@ func TestLocalRulesDoNotAllocate(t *testing.T) {
 			t.Errorf("%s: %v allocations", s.r.RemoteAddr, n)
 		}
 	}
-}
-
-func TestTheTableServesAsAnUluleStore(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		l := ulule.New(newLocalStore(64), ulule.Rate{Limit: 3, Period: time.Minute})
-		is := func(remaining int64, reached bool) func(ulule.Context, error) {
-			return func(got ulule.Context, err error) {
-				t.Helper()
-				want := ulule.Context{Limit: 3, Remaining: remaining, Reset: time.Now().Unix() + 60, Reached: reached}
-				if got != want || err != nil {
-					t.Errorf("got %+v, %v; want %+v", got, err, want)
-				}
-			}
-		}
-		is(2, false)(l.Get(t.Context(), "a"))
-		is(2, false)(l.Peek(t.Context(), "a"))
-		is(0, false)(l.Increment(t.Context(), "a", 2))
-		is(0, true)(l.Get(t.Context(), "a"))
-		is(3, false)(l.Reset(t.Context(), "a"))
-		is(2, false)(l.Get(t.Context(), "a"))
-	})
 }
 
 func BenchmarkTake(b *testing.B) {

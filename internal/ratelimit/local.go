@@ -9,14 +9,14 @@ func newLocalStore(maxKeys int) *localStore {
 	return &localStore{table: newTable[struct{}](maxKeys)}
 }
 
-// take counts n requests if all of them fit. Refusals are not counted.
-func (l *localStore) take(who identity, q quota, now, n int64) Verdict {
+// take counts a request if it fits. Refusals are not counted.
+func (l *localStore) take(who identity, q quota, now int64) Verdict {
 	s, key := l.table.locate(who, q)
 	s.mu.Lock()
 	w, _ := s.open(key, q, now)
-	allowed := n <= q.limit-w.used
+	allowed := w.used < q.limit
 	if allowed {
-		w.used = max(w.used+n, 0)
+		w.used++
 	}
 	verdict := q.verdict(allowed, w.used, w.end)
 	s.mu.Unlock()
@@ -39,14 +39,5 @@ func (l *localStore) refund(who identity, q quota, end int64) {
 	defer s.mu.Unlock()
 	if w := s.find(key); w != nil && w.end == end && w.used > 0 {
 		w.used--
-	}
-}
-
-func (l *localStore) reset(who identity, q quota) {
-	s, key := l.table.locate(who, q)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if w := s.find(key); w != nil {
-		w.end = 0
 	}
 }

@@ -321,3 +321,18 @@ func TestCloseEndsLoadsAndLeavesNoGoroutine(t *testing.T) {
 		wantIdle(t, b)
 	})
 }
+
+func TestNoDetachNeverLetsAHandlerOutliveItsRequest(t *testing.T) {
+	inBubble(t, func(t *testing.T, a *app) {
+		policy := revalidating(a.breaker(slots(4)))
+		policy.NoDetach = true
+		slow := a.mount(route{path: "/slow", policy: policy, handler: taking(time.Minute, counting)})
+		a.mount(route{policy: policy})
+		if a.get("/slow").wantProblem(504); slow.running() != 0 {
+			t.Error("the request ended before its handler")
+		}
+		a.get("/items/1").want(200, "v1")
+		time.Sleep(2 * time.Second)
+		a.get("/items/1").want(200, "v2") // not v1 with a refresh behind it
+	})
+}

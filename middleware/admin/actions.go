@@ -74,7 +74,7 @@ type rebuilding struct {
 	Filter string `json:"filter"`
 }
 
-func (rebuilding) example() string { return `{"filter":"products"}` }
+func (rebuilding) example() string { return `{"filter":"product-ids"}` }
 
 func (h *Handler) rebuild(r *http.Request, o rebuilding) reply {
 	var known []string

@@ -10,7 +10,7 @@
 //	GET    /diagnosis   the Diagnosis of the last ten seconds
 //	POST   /invalidate  {"tags": [], "paths": [], "pipelines": []}
 //	POST   /degrade     {"pipeline": "products", "for": "5m"}; "0" ends it
-//	POST   /rebuild     {"filter": "products"}
+//	POST   /rebuild     {"filter": "product-ids"}
 //	POST   /warm        {"urls": ["/products/1"], "per_second": 50}
 //	GET    /warm        the progress of the latest warm-up
 //	DELETE /warm        stop it
