@@ -72,7 +72,7 @@ func TestSoak(t *testing.T) {
 	// A change feed fills the log, and the tables of invalidations, to their bounds.
 	clients.Go(func() {
 		for n, pace := 0, time.Tick(time.Millisecond); ctx.Err() == nil; n++ {
-			_ = s.instances[n%3].Guard.Invalidate(ctx, fmt.Sprint("row:", n)) // pending during faults
+			_ = s.instances[n%3].Invalidate(ctx, fmt.Sprint("row:", n)) // pending during faults
 			<-pace
 		}
 	})
