@@ -164,6 +164,14 @@ func (l *loader) declined() {
 	}
 }
 
+// Refusal foresees what visit.enter would say.
+func (l *loader) Refusal() error {
+	if l.p.degraded.on() {
+		return ErrDegraded
+	}
+	return l.p.breaker.Refusal(l.call.key)
+}
+
 // Load runs the handler, and says who may have its answer.
 func (l *loader) Load(ctx context.Context, old *entry.Entry) readthrough.Result {
 	c := l.call

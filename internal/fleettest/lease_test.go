@@ -2,9 +2,10 @@ package fleettest
 
 import (
 	"net/http"
+	"regexp"
 	"strconv"
-	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -13,12 +14,14 @@ import (
 	"github.com/breakwater/breakwater/internal/fleet"
 )
 
+var leaseKey = regexp.MustCompile(`}lease:\S+`)
+
 // refusals yields the moments at which the client is refused a lease.
 func refusals(client *redis.Client) <-chan time.Time {
 	refused := make(chan time.Time, 1)
 	client.AddHook(afterCommand(func(cmd redis.Cmder) {
 		script, ok := cmd.(*redis.Cmd)
-		if !ok || !strings.Contains(cmd.String(), "}lease:") {
+		if !ok || !leaseKey.MatchString(cmd.String()) {
 			return
 		}
 		if reply, err := script.Slice(); err == nil && len(reply) == 0 {
@@ -163,6 +166,56 @@ func TestLeaseWaiterIsWokenByTheRelease(t *testing.T) {
 		}
 		return waited < poll
 	})
+}
+
+func TestLoadThatWouldBeRefusedTakesNoLease(t *testing.T) {
+	t.Parallel()
+	for name, obstruct := range map[string]func(*shop, *instance){
+		"full gate": func(s *shop, in *instance) {
+			release := s.holdNextLoad()
+			held := in.getLater("first")
+			s.tb.Cleanup(func() { release(); <-held })
+			s.awaitLoads(1, "first")
+		},
+		"open circuit": func(s *shop, in *instance) {
+			s.onLoad(func(w http.ResponseWriter, _ *item) { w.WriteHeader(http.StatusInternalServerError) })
+			n := 0
+			s.await("the circuit to open", func() bool {
+				n++
+				return in.get(strconv.Itoa(n)).code == http.StatusServiceUnavailable
+			})
+		},
+		"degraded": func(s *shop, in *instance) {
+			in.want("first", 0)
+			must(s.tb, in.Degrade(s.tb.Context(), "items", time.Hour))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, client := newShop(t), startServer(t).Client()
+			s.breaker.MaxConcurrent, s.breaker.MaxQueue = 1, -1
+			s.breaker.FailurePercent, s.breaker.Pause = 50, time.Hour
+			var leases sync.Map
+			var distinct atomic.Int32
+			client.AddHook(afterCommand(func(cmd redis.Cmder) {
+				if key := leaseKey.FindString(cmd.String()); key != "" {
+					if _, seen := leases.LoadOrStore(key, true); !seen {
+						distinct.Add(1)
+					}
+				}
+			}))
+			in := s.start(client)
+			s.awaitRedis("up")
+			obstruct(s, in)
+
+			before := distinct.Load()
+			if a := in.get("refused"); a.code != http.StatusServiceUnavailable {
+				t.Errorf("got %+v", a)
+			}
+			if after := distinct.Load(); before == 0 || after != before {
+				t.Errorf("%d leases before the refusal and %d after; want some, and no more", before, after)
+			}
+		})
+	}
 }
 
 func TestBackgroundRefreshRunsOncePerFleet(t *testing.T) {

@@ -90,6 +90,17 @@ func (b *Breaker) TryAcquire(key uint64) (*Permit, error) {
 	return b.enter(time.Now(), key)
 }
 
+// Refusal returns the error with which Acquire would fail without waiting, or nil.
+func (b *Breaker) Refusal(key uint64) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	now := time.Now()
+	if err := b.obstacle(now, key); !errors.Is(err, ErrBusy) || !b.worthQueueing(now) {
+		return err
+	}
+	return nil
+}
+
 // wait blocks until w has a permit or a reason to give up.
 func (b *Breaker) wait(ctx context.Context, w *waiter, key uint64) (*Permit, error) {
 	deadline := time.Now().Add(b.cfg.QueueTimeout)
@@ -204,14 +215,22 @@ func (b *Breaker) Stats() Stats {
 
 // enter admits a newcomer that need not wait.
 func (b *Breaker) enter(now time.Time, key uint64) (*Permit, error) {
+	if err := b.obstacle(now, key); err != nil {
+		return nil, err
+	}
+	return b.admit(now, key), nil
+}
+
+// obstacle returns what keeps a newcomer from a slot, or nil.
+func (b *Breaker) obstacle(now time.Time, key uint64) error {
 	b.checkCircuit(now)
 	switch {
 	case b.circuit.allows(now, key) && b.hasRoom(now):
-		return b.admit(now, key), nil
+		return nil
 	case b.circuit.open:
-		return nil, ErrOpen
+		return ErrOpen
 	default:
-		return nil, ErrBusy
+		return ErrBusy
 	}
 }
 

@@ -35,12 +35,16 @@ func acquire(t *testing.T, b *Breaker, key uint64) *Permit {
 	return p
 }
 
-// refused checks that Acquire fails with want after exactly the given wait.
+// refused checks that Acquire fails with want after exactly the given wait,
+// and that Refusal foresees it if there is no wait.
 func refused(t *testing.T, b *Breaker, key uint64, want error, wait time.Duration) {
 	t.Helper()
-	start := time.Now()
+	start, foreseen := time.Now(), b.Refusal(key)
 	if _, err := b.Acquire(t.Context(), key); !errors.Is(err, want) || time.Since(start) != wait {
 		t.Fatalf("Acquire(%d) = %v after %v, want %v after %v", key, err, time.Since(start), want, wait)
+	}
+	if errors.Is(foreseen, want) != (wait == 0) {
+		t.Fatalf("Refusal(%d) = %v before a refusal that took %v", key, foreseen, wait)
 	}
 }
 

@@ -42,6 +42,8 @@ type Origin interface {
 	// Prepare is called on the requester's goroutine once it leads and the
 	// stores have missed. It returns false to decline the load.
 	Prepare() bool
+	// Refusal says why a Load that began now would be refused at once, or returns nil.
+	Refusal() error
 	// Load may run on another goroutine, after the requester has gone. The old
 	// entry is nil unless an expired one is at hand.
 	Load(ctx context.Context, old *entry.Entry) Result

@@ -69,11 +69,11 @@ func (f *flight) prepare() (accepted bool) {
 // fly takes the lease, loads, answers everyone here, and then the fleet.
 func (f *flight) fly() {
 	defer f.engine.tasks.Done()
-	lease, r, found := f.contend()
+	lease, r, settled := f.contend()
 	if lease != nil {
 		defer lease.Release()
 	}
-	if !found {
+	if !settled {
 		tick := f.engine.chain.Now()
 		stamp := f.engine.chain.Stamp(tick, f.Tags)
 		if lease != nil && lease.Stamp.Count > stamp.Count {
@@ -82,22 +82,26 @@ func (f *flight) fly() {
 		r = f.load(f.engine.ctx, tick, stamp)
 	}
 	f.Origin.Landed(f.land(r), f.leaseWait)
-	if !found {
+	if !settled {
 		f.publish(r)
 	}
 }
 
-// contend waits until the fleet's lease is ours or its holder's entry appears.
-// It gives up, with neither, when Redis or patience fails.
-func (f *flight) contend() (lease *fleet.Lease, r Result, found bool) {
+// contend waits until the fleet's lease is ours, or the flight is settled without
+// a load. It gives up, with neither, when Redis or patience fails.
+func (f *flight) contend() (lease *fleet.Lease, r Result, settled bool) {
 	c := f.engine.chain
 	if f.refresh {
-		if r, found = f.look(); found {
+		if r, settled = f.look(); settled {
 			return nil, r, true
 		}
 	}
 	if f.Strict || f.unstored || !c.Shared(f.Tags) {
 		return nil, Result{}, false
+	}
+	// A lease costs three calls to Redis, which a flood must not spend to be turned away.
+	if err := f.Origin.Refusal(); err != nil && !f.refresh {
+		return nil, Result{Kind: Refused, Err: err}, true
 	}
 	name := f.name()
 	released, unwatch := c.Fleet.Watch(name)
@@ -110,7 +114,7 @@ func (f *flight) contend() (lease *fleet.Lease, r Result, found bool) {
 			break
 		}
 		if lease != nil { // the last holder may have stored since we looked
-			r, found = f.look()
+			r, settled = f.look()
 			break
 		}
 		if !f.wait(released, f.Patience-time.Since(start)) {
@@ -118,11 +122,11 @@ func (f *flight) contend() (lease *fleet.Lease, r Result, found bool) {
 		}
 		// Redis is answering, so this time went on the holder, not on Redis.
 		f.leaseWait, *f.Budget = time.Since(start), budget
-		if r, found = f.look(); found {
+		if r, settled = f.look(); settled {
 			break
 		}
 	}
-	return lease, r, found
+	return lease, r, settled
 }
 
 func (f *flight) wait(released <-chan struct{}, patience time.Duration) bool {
