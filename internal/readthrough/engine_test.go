@@ -47,7 +47,7 @@ func inRig(t *testing.T, test func(*testing.T, *rig)) {
 	})
 }
 
-func (r *rig) Prepare() bool                       { return r.prepare == nil || r.prepare() }
+func (r *rig) Prepare() bool  { return r.prepare == nil || r.prepare() }
 func (r *rig) Refusal() error { return nil }
 
 func (r *rig) Landed(waiters int, _ time.Duration) { r.joined.Store(int32(waiters)) }
