@@ -100,8 +100,11 @@ func (f *flight) contend() (lease *fleet.Lease, r Result, settled bool) {
 		return nil, Result{}, false
 	}
 	// A lease costs three calls to Redis, which a flood must not spend to be turned away.
-	if err := f.Origin.Refusal(); err != nil && !f.refresh {
-		return nil, Result{Kind: Refused, Err: err}, true
+	// A refresh found room when it was prepared.
+	if !f.refresh {
+		if err := f.Origin.Refusal(); err != nil {
+			return nil, Result{Kind: Refused, Err: err}, true
+		}
 	}
 	name := f.name()
 	released, unwatch := c.Fleet.Watch(name)
