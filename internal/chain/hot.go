@@ -18,7 +18,8 @@ const (
 
 	bytesPerSlot  = 2048
 	maxSlots      = 1 << 16
-	itemOverhead  = 224
+	itemOverhead  = 240
+	decodedFactor = 2 // a decoded value is taken to be this many times its encoding
 	promoteEffort = 8 // items that a hot key may weaken to make room
 )
 
@@ -34,6 +35,7 @@ type item struct {
 	// Moving it forward keeps a hit down to one comparison.
 	checked atomic.Uint64
 	heat    atomic.Uint64
+	decoded atomic.Value
 
 	// Most keys and headers fit here, where a hit finds them without another trip to main memory.
 	shortKey  [64]byte

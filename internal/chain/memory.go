@@ -73,6 +73,9 @@ type Found struct {
 	Doubted bool
 	// Hot says that the key is under steady traffic.
 	Hot bool
+	// Decoded is where a Typed entry's value may be kept for later hits. It is
+	// nil unless the entry is in a lock-free table, and ends with the entry.
+	Decoded *atomic.Value
 }
 
 // Scratch is where Get decodes an entry. The entry lasts until its next use.
@@ -114,7 +117,7 @@ func (m *Memory) Get(key []byte, now int64, s *Scratch) Found {
 }
 
 func (m *Memory) check(it *item, now int64, s *Scratch) Found {
-	found := Found{Entry: &it.Entry, Tier: Hot, Hot: it.touch(s.roll())}
+	found := Found{Entry: &it.Entry, Tier: Hot, Hot: it.touch(s.roll()), Decoded: &it.decoded}
 	if tick, checked := m.Now(), Tick(it.checked.Load()); checked != tick {
 		if !m.Current(checked, it.Tags) {
 			return Found{}
@@ -213,6 +216,9 @@ func (m *Memory) Sweep(now int64) {
 
 func newItem(hash uint64, key []byte, e *entry.Entry, since Tick, heat uint64) *item {
 	it := &item{Entry: *e, hash: hash, size: itemOverhead + len(key) + e.Size()}
+	if e.Typed {
+		it.size += decodedFactor * len(e.Body)
+	}
 	it.key, it.Fields = append(it.shortKey[:0], key...), append(it.fewFields[:0], e.Fields...)
 	it.checked.Store(uint64(since))
 	it.heat.Store(heat)

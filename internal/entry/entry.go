@@ -19,6 +19,10 @@ type Entry struct {
 	NeverStale bool
 	// MadeETag says that the ETag among Fields is ours, not the origin's.
 	MadeETag bool
+	// Typed says that Body is an encoded Go value, which memory may keep decoded.
+	Typed bool
+	// Raised marks a null entry that stands for an error returned to the framework.
+	Raised bool
 
 	// Vary lists, with commas, the request headers that chose this answer, and
 	// Variant is the digest of their values. Both are empty for most entries.

@@ -17,7 +17,7 @@ import (
 	"github.com/breakwater/breakwater/internal/tag"
 )
 
-// product and missing are the entries of the golden files. Between them they set every field.
+// product, missing, typed and raised are the entries of the golden files. Between them they set every field.
 func product() *entry.Entry {
 	return &entry.Entry{
 		Status: 200,
@@ -40,6 +40,12 @@ func missing() *entry.Entry {
 	return &entry.Entry{Status: 404, Body: []byte{}, Null: true, NeverStale: true, Deadlines: entry.Deadlines{Born: -1}}
 }
 
+func typed() *entry.Entry { return &entry.Entry{Status: 200, Body: []byte{42}, Typed: true} }
+
+func raised() *entry.Entry {
+	return &entry.Entry{Status: 404, Body: []byte{}, Null: true, Raised: true}
+}
+
 func golden(t testing.TB, name string) []byte {
 	t.Helper()
 	text, err := os.ReadFile("testdata/" + name + ".v1.hex")
@@ -54,7 +60,7 @@ func golden(t testing.TB, name string) []byte {
 }
 
 func TestVersionOneKeepsItsBytes(t *testing.T) {
-	for name, e := range map[string]*entry.Entry{"product": product(), "missing": missing()} {
+	for name, e := range map[string]*entry.Entry{"product": product(), "missing": missing(), "typed": typed(), "raised": raised()} {
 		want := golden(t, name)
 		if got := e.Seal(); !bytes.Equal(got, want) {
 			t.Errorf("%s is written as\n%x, want\n%x", name, got, want)
@@ -152,7 +158,7 @@ func FuzzDecode(f *testing.F) {
 			return
 		}
 		want := bytes.Clone(b)
-		want[1] &= 0b111 // flags of later releases are ignored
+		want[1] &= 0b11111 // flags of later releases are ignored
 		if got := e.Append(nil); !bytes.Equal(got, want) {
 			t.Fatalf("%x was accepted, but is written as %x", want, got)
 		}
