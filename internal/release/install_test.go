@@ -36,7 +36,7 @@ func TestInstallFromAModuleZip(t *testing.T) {
 	write(t, base+".mod", run(t, root, nil, "git", "show", "HEAD:go.mod")+"\n")
 	// A module's zip leaves out the modules nested in it.
 	run(t, root, nil, "git", "archive", "--format=zip", "--prefix="+module+"@"+version+"/", "-o", base+".zip",
-		"HEAD", ".", ":!examples", ":!benchmarks")
+		"HEAD", ".", ":!examples", ":!benchmarks", ":!integration")
 	env := []string{"GONOSUMDB=" + module, "GOPROXY=file://" + proxy + "," + run(t, root, nil, "go", "env", "GOPROXY")}
 	useFromOutside(t, env, version)
 }
