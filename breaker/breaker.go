@@ -56,7 +56,7 @@ type Config struct {
 }
 
 // A Breaker is the gate and circuit in front of one origin. It is safe for
-// concurrent use and needs no closing.
+// concurrent use and needs no closing. The zero Breaker has the default settings.
 type Breaker origin.Breaker
 
 // New returns a Breaker, or an error that names the wrong setting.

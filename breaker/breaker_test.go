@@ -31,7 +31,7 @@ func TestStatsShowThePipelinesCalls(t *testing.T) {
 		t.Fatal(err)
 	}
 	gate := (*origin.Breaker)(b)
-	if _, err := gate.Acquire(t.Context(), 0); err != nil {
+	if _, err := gate.Acquire(t.Context(), origin.Call{}); err != nil {
 		t.Fatal(err)
 	}
 	if got := b.Stats(); got != (breaker.Stats{Running: 1, Capacity: 64}) || gate.Timeout() != 3*time.Second {

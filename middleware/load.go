@@ -13,6 +13,7 @@ import (
 	"github.com/breakwater/breakwater/internal/chain"
 	"github.com/breakwater/breakwater/internal/entry"
 	"github.com/breakwater/breakwater/internal/httpcache"
+	"github.com/breakwater/breakwater/internal/origin"
 	"github.com/breakwater/breakwater/internal/ratelimit"
 	"github.com/breakwater/breakwater/internal/readthrough"
 	"github.com/breakwater/breakwater/internal/reason"
@@ -133,7 +134,7 @@ func (l *loader) Prepare() bool {
 	case q.r.Method == http.MethodHead: // its route may have another handler than GET's
 		return false
 	case l.mode == loadBackground:
-		if l.p.degraded.on() || !l.p.breaker.StartRefresh() {
+		if l.p.degraded.on() || l.p.breaker.Refusal(origin.Call{Class: origin.Refresh}) != nil {
 			return false
 		}
 	default:
@@ -169,7 +170,7 @@ func (l *loader) Refusal() error {
 	if l.p.degraded.on() {
 		return ErrDegraded
 	}
-	return l.p.breaker.Refusal(l.call.key)
+	return l.p.breaker.Refusal(origin.Call{Key: l.call.key})
 }
 
 // Load runs the handler, and says who may have its answer.
@@ -200,9 +201,6 @@ func (l *loader) Load(ctx context.Context, old *entry.Entry) readthrough.Result 
 
 // Landed counts a flight.
 func (l *loader) Landed(waiters int, leaseWait time.Duration) {
-	if l.mode == loadBackground {
-		l.p.breaker.EndRefresh()
-	}
 	l.p.tally.Waiters.Observe(float64(waiters))
 	if leaseWait > 0 {
 		l.p.tally.LeaseWait.Observe(leaseWait.Seconds())

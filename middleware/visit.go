@@ -30,6 +30,7 @@ type visit struct {
 	p          *Pipeline
 	key        uint64 // a key's failures weigh on the circuit once; with 0, each does
 	background bool
+	class      origin.Class
 
 	// Set by enter.
 	permit *origin.Permit
@@ -67,9 +68,9 @@ func (v *visit) enter(ctx, base context.Context) (_ context.Context, err error) 
 	case v.p.degraded.on():
 		err = ErrDegraded
 	case v.background:
-		v.permit, err = v.p.breaker.TryAcquire(v.key)
+		v.permit, err = v.p.breaker.Acquire(ctx, origin.Call{Key: v.key, Class: origin.Refresh})
 	default:
-		v.permit, err = v.p.breaker.Acquire(ctx, v.key)
+		v.permit, err = v.p.breaker.Acquire(ctx, origin.Call{Key: v.key, Class: v.class})
 	}
 	if err != nil {
 		return nil, err

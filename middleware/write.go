@@ -11,6 +11,7 @@ import (
 	"github.com/breakwater/breakwater/internal/adapter"
 	"github.com/breakwater/breakwater/internal/capture"
 	"github.com/breakwater/breakwater/internal/fleet"
+	"github.com/breakwater/breakwater/internal/origin"
 	"github.com/breakwater/breakwater/internal/reason"
 	"github.com/breakwater/breakwater/internal/tally"
 )
@@ -32,14 +33,10 @@ func (q *request) write() {
 // context, but nothing answers in its place while it may still do its work.
 // Unless nil, changed is called before any of its answer is sent, and when it ends.
 func (q *request) inline(s cacheStatus, changed func(a capture.Answer, status int)) {
-	if q.bodyState == bodyTooLong {
-		if !q.p.breaker.StartUpload() {
-			q.unavailable(breaker.ErrBusy)
-			return
-		}
-		defer q.p.breaker.EndUpload()
-	}
 	v := &inlineVisit{visit: visit{p: q.p, key: q.weight()}, q: q, status: s, changed: changed}
+	if q.bodyState == bodyTooLong {
+		v.class = origin.Upload
+	}
 	ctx, err := v.enter(q.r.Context(), q.r.Context())
 	if err != nil {
 		q.unavailable(err)

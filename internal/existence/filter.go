@@ -41,6 +41,7 @@ type Filter struct {
 	self   uint64 // tells our own changes from the others'
 
 	trusted atomic.Pointer[table] // current, or nil if that may lack additions
+	latest  atomic.Pointer[table] // current, for those who take no lock
 
 	_                        [64]byte // keeps writes off the cache line that lookups read
 	rejected, falsePositives atomic.Uint64

@@ -162,6 +162,7 @@ func (f *Filter) install(t *table) {
 		close(f.loaded)
 	}
 	f.current, f.failure = t, nil
+	f.latest.Store(t)
 	f.rebuilds++
 	f.answer(t, nil)
 	f.host.Logger.Info("existence filter is built", "ids", t.ids, "capacity", t.capacity, "from_snapshot", t.scan == 0)

@@ -20,20 +20,21 @@ var (
 	ErrTimeout = errors.New("breaker: the origin timed out")
 )
 
-// A Breaker guards one origin. It is safe for concurrent use.
+// A Breaker guards one origin. It is safe for concurrent use, and its zero
+// value has the default settings.
 type Breaker struct {
-	cfg Config // resolved
+	given Config
 
 	// mu guards the rest, so that a call takes its slot, its place in the
 	// pace and the probe together or not at all.
-	mu         sync.Mutex
-	circuit    circuit
-	queue      queue // empty while the circuit is open
-	running    int
-	loads      pacer
-	refreshing int
-	refreshes  pacer
-	uploads    int
+	mu                    sync.Mutex
+	ready                 bool
+	cfg                   Config // resolved
+	circuit               circuit
+	queue                 queue
+	paced                 *waiter // the one whose timer is set for the pace
+	running, uploads, low int
+	loads, refreshes      pacer
 }
 
 // Stats mirrors breaker.Stats, which documents the fields.
@@ -49,154 +50,69 @@ func New(cfg Config) (*Breaker, error) {
 	if err := cfg.validate(); err != nil {
 		return nil, err
 	}
-	cfg = cfg.resolved()
-	b := &Breaker{cfg: cfg, loads: newPacer(cfg.LoadsPerSecond), refreshes: newPacer(cfg.RefreshesPerSecond)}
-	if cfg.FailurePercent > 0 {
-		tally, err := newTally(cfg)
-		if err != nil {
-			return nil, err
-		}
-		b.circuit = circuit{tally: tally, pause: cfg.Pause, timeout: cfg.Timeout}
-	}
+	b := &Breaker{given: cfg}
+	b.lock()
+	defer b.mu.Unlock()
 	return b, nil
 }
 
-// Acquire waits its turn for a slot. It fails with ErrOpen, ErrBusy or the
-// context's error.
-//
-// key identifies the resource, whose failures then count once per window. With
-// key 0, every failure counts.
-func (b *Breaker) Acquire(ctx context.Context, key uint64) (*Permit, error) {
+// lock takes b.mu, and applies the settings on first use.
+func (b *Breaker) lock() {
+	b.mu.Lock()
+	if b.ready {
+		return
+	}
+	cfg := b.given.resolved()
+	b.ready, b.cfg = true, cfg
+	b.loads, b.refreshes = newPacer(cfg.LoadsPerSecond), newPacer(cfg.RefreshesPerSecond)
+	if cfg.FailurePercent > 0 {
+		b.circuit = circuit{tally: newTally(cfg), pause: cfg.Pause, timeout: cfg.Timeout}
+	}
+}
+
+// Acquire waits its turn for a slot, or borrows one from c.Lenders. It fails
+// with ErrOpen, ErrBusy or the context's error.
+func (b *Breaker) Acquire(ctx context.Context, c Call) (*Permit, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	b.mu.Lock()
-	now := time.Now()
-	permit, err := b.enter(now, key)
-	if !errors.Is(err, ErrBusy) || !b.worthQueueing(now) {
-		b.mu.Unlock()
-		return permit, err
-	}
-	w := b.queue.join()
-	b.mu.Unlock()
-	return b.wait(ctx, w, key)
-}
-
-// TryAcquire is Acquire without the queue: it fails with ErrBusy unless a slot
-// is free and nobody waits.
-func (b *Breaker) TryAcquire(key uint64) (*Permit, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.enter(time.Now(), key)
-}
-
-// Refusal returns the error with which Acquire would fail without waiting, or nil.
-func (b *Breaker) Refusal(key uint64) error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	now := time.Now()
-	if err := b.obstacle(now, key); !errors.Is(err, ErrBusy) || !b.worthQueueing(now) {
-		return err
-	}
-	return nil
-}
-
-// wait blocks until w has a permit or a reason to give up.
-func (b *Breaker) wait(ctx context.Context, w *waiter, key uint64) (*Permit, error) {
-	deadline := time.Now().Add(b.cfg.QueueTimeout)
-	timer := time.NewTimer(b.cfg.QueueTimeout)
-	defer timer.Stop()
-	for {
-		permit, sleep, err := b.advance(ctx, w, key, deadline)
-		if permit != nil || err != nil {
-			return permit, err
-		}
-		timer.Reset(sleep)
-		select {
-		case <-w.wake:
-		case <-timer.C:
-		case <-ctx.Done():
-		}
-	}
-}
-
-// advance takes w out of the queue with a permit or an error, or else says how
-// long it may sleep unless woken.
-func (b *Breaker) advance(ctx context.Context, w *waiter, key uint64, deadline time.Time) (permit *Permit, sleep time.Duration, err error) {
-	b.mu.Lock()
+	b.lock()
 	defer b.mu.Unlock()
 	now := time.Now()
 	b.checkCircuit(now)
-	turn := b.queue.isFirst(w) && b.hasSlot()
-	delay, left := b.loads.delay(now, 0), deadline.Sub(now)
+	lender := c.Lenders.best(b)
 	switch {
-	case ctx.Err() != nil:
-		err = ctx.Err()
-	case w.refused:
-		err = ErrOpen
-	case turn && delay == 0:
-		permit = b.admit(now, key)
-	case left <= 0:
-		err = ErrBusy
-	case turn:
-		return nil, min(delay, left), nil
-	default:
-		return nil, left, nil
+	case lender != nil && lender.borrower == nil:
+		return lender.lend(c), nil
+	case b.admits(now, c):
+		return b.admit(now, c), nil
+	case lender == nil:
+		if err := b.queueRefusal(now, c); err != nil {
+			return nil, err
+		}
 	}
-	b.queue.leave(w)
-	return permit, 0, err
+	return b.wait(ctx, now, c)
 }
 
-// StartRefresh reports whether a background refresh may start now. If so, the
-// caller goes on to TryAcquire, and calls EndRefresh whatever comes of it.
-func (b *Breaker) StartRefresh() bool {
-	b.mu.Lock()
+// Refusal returns the error with which Acquire would fail without waiting, or nil.
+func (b *Breaker) Refusal(c Call) error {
+	b.lock()
 	defer b.mu.Unlock()
 	now := time.Now()
-	if b.refreshing >= b.quarter() || b.refreshes.delay(now, 0) > 0 || !b.hasRoom(now) || !b.circuit.allows(now, 0) {
-		return false
+	b.checkCircuit(now)
+	if b.admits(now, c) || c.Lenders.best(b) != nil {
+		return nil
 	}
-	b.refreshing++
-	b.refreshes.take(now)
-	return true
+	return b.queueRefusal(now, c)
 }
-
-// EndRefresh ends a refresh that StartRefresh allowed.
-func (b *Breaker) EndRefresh() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.refreshing--
-}
-
-// StartUpload reports whether a call that its client will pace may go on to
-// Acquire. If so, the caller calls EndUpload whatever comes of it.
-func (b *Breaker) StartUpload() bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.cfg.MaxConcurrent > 0 && b.uploads >= b.quarter() {
-		return false
-	}
-	b.uploads++
-	return true
-}
-
-// EndUpload ends an upload that StartUpload allowed.
-func (b *Breaker) EndUpload() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.uploads--
-}
-
-// quarter is the share of the slots that refreshes may hold, and that uploads may.
-func (b *Breaker) quarter() int { return max(cmp.Or(b.cfg.MaxConcurrent, defaultMaxConcurrent)/4, 1) }
 
 // Timeout returns the time that the caller must allow a call, or 0 for no limit.
-func (b *Breaker) Timeout() time.Duration { return b.cfg.Timeout }
+func (b *Breaker) Timeout() time.Duration { return setting(b.given.Timeout, defaultTimeout) }
 
 // RetryAfter returns the time until an open circuit's next probe, and one
 // second when there is no such time to wait for.
 func (b *Breaker) RetryAfter() time.Duration {
-	b.mu.Lock()
+	b.lock()
 	defer b.mu.Unlock()
 	if left := time.Until(b.circuit.probeAt); b.circuit.open && left > 0 {
 		return left
@@ -206,61 +122,140 @@ func (b *Breaker) RetryAfter() time.Duration {
 
 // Stats returns the present state and changes nothing.
 func (b *Breaker) Stats() Stats {
-	b.mu.Lock()
+	b.lock()
 	defer b.mu.Unlock()
 	return Stats{Open: b.circuit.open, Running: b.running, Queued: b.queue.len(), Capacity: b.cfg.MaxConcurrent}
 }
 
 // The methods below need b.mu held.
 
-// enter admits a newcomer that need not wait.
-func (b *Breaker) enter(now time.Time, key uint64) (*Permit, error) {
-	if err := b.obstacle(now, key); err != nil {
-		return nil, err
+// wait queues c until it has a permit or a reason to give up. It unlocks b.mu
+// while it sleeps.
+func (b *Breaker) wait(ctx context.Context, since time.Time, c Call) (*Permit, error) {
+	w := &waiter{breaker: b, call: c, wake: make(chan struct{}, 1)}
+	b.queue.push(w)
+	c.Lenders.enlist(w)
+	timer := time.NewTimer(b.cfg.QueueTimeout)
+	defer timer.Stop()
+	for b.dispatch(); w.queued(); {
+		now, limit := time.Now(), b.cfg.QueueTimeout
+		if c.Lenders.best(b) != nil {
+			limit = max(limit, b.cfg.Timeout)
+		}
+		sleep := limit - now.Sub(since)
+		if err := ctx.Err(); err != nil || sleep <= 0 {
+			b.settle(w, nil, cmp.Or(err, ErrBusy))
+		} else {
+			if delay := b.loads.delay(now, 0); delay > 0 && b.next() == w {
+				sleep = min(sleep, delay)
+			}
+			timer.Reset(sleep)
+			b.mu.Unlock()
+			select {
+			case <-w.wake:
+			case <-timer.C:
+			case <-ctx.Done():
+			}
+			b.mu.Lock()
+		}
+		b.dispatch()
 	}
-	return b.admit(now, key), nil
+	return w.permit, w.err
 }
 
-// obstacle returns what keeps a newcomer from a slot, or nil.
-func (b *Breaker) obstacle(now time.Time, key uint64) error {
-	b.checkCircuit(now)
-	switch {
-	case b.circuit.allows(now, key) && b.hasRoom(now):
+// dispatch hands free slots to waiters. If only the pace holds the next one
+// back, that one is woken to set its timer.
+func (b *Breaker) dispatch() {
+	for w := b.next(); w != nil; w = b.next() {
+		now := time.Now()
+		if b.loads.delay(now, 0) > 0 {
+			if b.paced != w {
+				b.paced = w
+				w.signal()
+			}
+			return
+		}
+		b.settle(w, b.admit(now, w.call), nil)
+	}
+}
+
+// next returns the waiter whose turn it is, if there is a slot for it.
+func (b *Breaker) next() *waiter {
+	if b.circuit.open || !b.hasSlot(Normal) {
+		b.paced = nil
 		return nil
+	}
+	return b.queue.first(func(w *waiter) bool { return b.hasSlot(w.call.Class) })
+}
+
+// settle takes w out of the queue with a permit or an error.
+func (b *Breaker) settle(w *waiter, p *Permit, err error) {
+	b.queue.remove(w)
+	w.permit, w.err = p, err
+	w.signal()
+}
+
+// admits reports whether a newcomer may have a slot without waiting.
+func (b *Breaker) admits(now time.Time, c Call) bool {
+	return b.circuit.allows(now, c.Key) && b.hasSlot(c.Class) && b.next() == nil && b.loads.delay(now, 0) == 0 &&
+		(c.Class != Refresh || b.refreshes.delay(now, 0) == 0)
+}
+
+// queueRefusal returns why c may not queue, or nil.
+func (b *Breaker) queueRefusal(now time.Time, c Call) error {
+	switch ahead := b.queue.len(); {
 	case b.circuit.open:
 		return ErrOpen
-	default:
+	case !c.Class.queues() || ahead >= b.cfg.MaxQueue || b.loads.delay(now, ahead) > b.cfg.QueueTimeout:
 		return ErrBusy
 	}
+	return nil
 }
 
-func (b *Breaker) admit(now time.Time, key uint64) *Permit {
-	permit := &Permit{breaker: b, key: key}
-	b.running++
+func (b *Breaker) admit(now time.Time, c Call) *Permit {
+	p := &Permit{breaker: b, key: c.Key, class: c.Class}
+	b.hold(c.Class, 1)
 	b.loads.take(now)
-	b.circuit.begin(now, permit)
-	return permit
+	if c.Class == Refresh {
+		b.refreshes.take(now)
+	}
+	b.circuit.begin(now, p)
+	return p
+}
+
+// hold counts n more slots as held by a class.
+func (b *Breaker) hold(class Class, n int) {
+	b.running += n
+	switch class {
+	case Upload:
+		b.uploads += n
+	case Low, Refresh:
+		b.low += n
+	case Normal:
+	}
 }
 
 // checkCircuit runs before each admission as well as after each verdict,
 // because the tally may not have caught up with the verdict that trips it.
 func (b *Breaker) checkCircuit(now time.Time) {
-	if b.circuit.trip(now) {
-		b.queue.refuseAll()
+	if !b.circuit.trip(now) {
+		return
+	}
+	outermost := func(w *waiter) bool { return w.call.Lenders.best(b) == nil }
+	for w := b.queue.first(outermost); w != nil; w = b.queue.first(outermost) {
+		b.settle(w, nil, ErrOpen)
 	}
 }
 
-func (b *Breaker) hasSlot() bool {
-	return b.cfg.MaxConcurrent == 0 || b.running < b.cfg.MaxConcurrent
-}
-
-func (b *Breaker) hasRoom(now time.Time) bool {
-	return b.queue.len() == 0 && b.hasSlot() && b.loads.delay(now, 0) == 0
-}
-
-// worthQueueing reports whether the queue has a place from which the pace of
-// loads lets a call through in time.
-func (b *Breaker) worthQueueing(now time.Time) bool {
-	ahead := b.queue.len()
-	return ahead < b.cfg.MaxQueue && b.loads.delay(now, ahead) <= b.cfg.QueueTimeout
+func (b *Breaker) hasSlot(class Class) bool {
+	slots := b.cfg.MaxConcurrent
+	quarter := max(cmp.Or(slots, defaultMaxConcurrent)/4, 1)
+	switch {
+	case slots > 0 && b.running >= slots:
+		return false
+	case class == Upload:
+		return slots == 0 || b.uploads < quarter
+	default:
+		return class == Normal || b.low < quarter
+	}
 }

@@ -22,7 +22,7 @@ func call(t *testing.T, b *Breaker, key uint64, verdict Verdict) {
 func awaitOpen(t *testing.T, b *Breaker) {
 	t.Helper()
 	for range 10_000_000 {
-		p, err := b.TryAcquire(0)
+		p, err := b.Acquire(t.Context(), Call{Key: 0, Class: Low})
 		if errors.Is(err, ErrOpen) {
 			return
 		}
@@ -38,7 +38,7 @@ func awaitOpen(t *testing.T, b *Breaker) {
 func trip(t *testing.T, b *Breaker) {
 	t.Helper()
 	for key := range uint64(defaultMinCalls) {
-		if p, err := b.TryAcquire(1000 + key); err == nil {
+		if p, err := b.Acquire(t.Context(), Call{Key: 1000 + key, Class: Low}); err == nil {
 			p.Release()
 			p.Report(Failure)
 		}
@@ -50,13 +50,13 @@ func TestOneProbeRunsThenTheCircuitReopensThenCloses(t *testing.T) {
 	inBubble(t, Config{}, func(t *testing.T, b *Breaker) {
 		trip(t, b)
 		time.Sleep(2 * time.Second)
-		if got := b.RetryAfter(); got != 3*time.Second || b.StartRefresh() {
+		if got := b.RetryAfter(); got != 3*time.Second || mayRefresh(b) {
 			t.Errorf("during the pause: RetryAfter() = %v, want 3s and no refresh", got)
 		}
 		refused(t, b, 1, ErrOpen, 0)
 
 		time.Sleep(3 * time.Second)
-		if !b.Stats().Open || b.RetryAfter() != time.Second || !b.StartRefresh() {
+		if !b.Stats().Open || b.RetryAfter() != time.Second || !mayRefresh(b) {
 			t.Error("after the pause: want it open, with a refresh free to probe")
 		}
 		probe := acquire(t, b, 1)
@@ -161,7 +161,7 @@ func TestBusyBrokenKeyCannotTakeEveryProbe(t *testing.T) {
 		probes := 0
 		for range 60 {
 			time.Sleep(time.Second)
-			if p, err := b.TryAcquire(1); err == nil {
+			if p, err := b.Acquire(t.Context(), Call{Key: 1, Class: Low}); err == nil {
 				p.Report(Failure)
 				p.Release()
 				probes++

@@ -28,7 +28,7 @@ func inBubble(t *testing.T, cfg Config, test func(*testing.T, *Breaker)) {
 
 func acquire(t *testing.T, b *Breaker, key uint64) *Permit {
 	t.Helper()
-	p, err := b.Acquire(t.Context(), key)
+	p, err := b.Acquire(t.Context(), Call{Key: key})
 	if err != nil {
 		t.Fatalf("Acquire(%d): %v", key, err)
 	}
@@ -39,8 +39,8 @@ func acquire(t *testing.T, b *Breaker, key uint64) *Permit {
 // and that Refusal foresees it if there is no wait.
 func refused(t *testing.T, b *Breaker, key uint64, want error, wait time.Duration) {
 	t.Helper()
-	start, foreseen := time.Now(), b.Refusal(key)
-	if _, err := b.Acquire(t.Context(), key); !errors.Is(err, want) || time.Since(start) != wait {
+	start, foreseen := time.Now(), b.Refusal(Call{Key: key})
+	if _, err := b.Acquire(t.Context(), Call{Key: key}); !errors.Is(err, want) || time.Since(start) != wait {
 		t.Fatalf("Acquire(%d) = %v after %v, want %v after %v", key, err, time.Since(start), want, wait)
 	}
 	if errors.Is(foreseen, want) != (wait == 0) {
@@ -52,7 +52,7 @@ func refused(t *testing.T, b *Breaker, key uint64, want error, wait time.Duratio
 func enqueue(ctx context.Context, b *Breaker) <-chan error {
 	result := make(chan error, 1)
 	go func() {
-		p, err := b.Acquire(ctx, 0)
+		p, err := b.Acquire(ctx, Call{})
 		if err == nil {
 			p.Release()
 		}
@@ -71,7 +71,7 @@ func TestCapHoldsWhileCallersComeAndGo(t *testing.T) {
 				// Deadlines fall on the instants at which slots are freed.
 				ctx, cancel := context.WithTimeout(t.Context(), time.Duration(1+i%100)*time.Millisecond)
 				defer cancel()
-				p, err := b.Acquire(ctx, 0)
+				p, err := b.Acquire(ctx, Call{})
 				if err != nil {
 					left.Add(1)
 					return
@@ -110,7 +110,7 @@ func TestQueueIsFirstComeFirstServed(t *testing.T) {
 		var wg sync.WaitGroup
 		for i := range 50 {
 			wg.Go(func() {
-				if p, err := b.Acquire(t.Context(), 0); err == nil {
+				if p, err := b.Acquire(t.Context(), Call{}); err == nil {
 					order = append(order, i)
 					p.Release()
 				}
@@ -181,14 +181,14 @@ func TestRefreshesYieldToWaiters(t *testing.T) {
 	inBubble(t, Config{MaxConcurrent: 1}, func(t *testing.T, b *Breaker) {
 		held := acquire(t, b, 0)
 		waiting := enqueue(t.Context(), b)
-		if _, err := b.TryAcquire(0); !errors.Is(err, ErrBusy) || b.StartRefresh() {
-			t.Errorf("a refresh may start while a call waits; TryAcquire: %v", err)
+		if _, err := b.Acquire(t.Context(), Call{Key: 0, Class: Low}); !errors.Is(err, ErrBusy) || mayRefresh(b) {
+			t.Errorf("a refresh may start while a call waits; a low call: %v", err)
 		}
 		held.Release()
 		if err := <-waiting; err != nil {
 			t.Fatal(err)
 		}
-		if !b.StartRefresh() {
+		if !mayRefresh(b) {
 			t.Error("no refresh may start on an idle origin")
 		}
 	})
@@ -197,12 +197,12 @@ func TestRefreshesYieldToWaiters(t *testing.T) {
 func TestRefreshesHoldAQuarterOfTheSlots(t *testing.T) {
 	for slots, want := range map[int]int{0: 16, 8: 2, 2: 1, -1: 16} {
 		inBubble(t, Config{MaxConcurrent: slots, RefreshesPerSecond: -1}, func(t *testing.T, b *Breaker) {
-			started := 0
-			for started < 100 && b.StartRefresh() {
+			first, started := try(t, b, Refresh), 1
+			for started < 100 && try(t, b, Low) != nil {
 				started++
 			}
-			b.EndRefresh()
-			if started != want || !b.StartRefresh() {
+			first.Release()
+			if started != want || !mayRefresh(b) {
 				t.Errorf("MaxConcurrent %d: %d started, want %d and another once one ends", slots, started, want)
 			}
 		})
@@ -213,8 +213,8 @@ func TestRefreshesArePaced(t *testing.T) {
 	inBubble(t, Config{}, func(t *testing.T, b *Breaker) {
 		started := 0
 		for range 1000 {
-			for started < 1000 && b.StartRefresh() {
-				b.EndRefresh()
+			for started < 1000 && mayRefresh(b) {
+				try(t, b, Refresh).Release()
 				started++
 			}
 			time.Sleep(time.Millisecond)
@@ -225,16 +225,12 @@ func TestRefreshesArePaced(t *testing.T) {
 	})
 }
 
-func TestStartRefreshDoesNotAllocate(t *testing.T) {
+func TestRefusalDoesNotAllocate(t *testing.T) {
 	b, err := New(Config{})
 	if err != nil {
 		t.Fatal(err)
 	}
-	if n := testing.AllocsPerRun(100, func() {
-		if b.StartRefresh() {
-			b.EndRefresh()
-		}
-	}); n != 0 {
+	if n := testing.AllocsPerRun(100, func() { mayRefresh(b) }); n != 0 {
 		t.Errorf("%v allocations", n)
 	}
 }
@@ -254,3 +250,11 @@ func TestNegativeSettingsTurnEverythingOff(t *testing.T) {
 		}
 	})
 }
+
+// try returns a permit for a class that does not queue, or nil.
+func try(t *testing.T, b *Breaker, class Class) *Permit {
+	p, _ := b.Acquire(t.Context(), Call{Class: class})
+	return p
+}
+
+func mayRefresh(b *Breaker) bool { return b.Refusal(Call{Class: Refresh}) == nil }

@@ -2,18 +2,24 @@ package origin
 
 import "container/list"
 
-// A queue holds the calls that wait for the origin, oldest first. Nothing is
-// handed to a waiter: the first is woken and helps itself, so one that gives up
-// at that moment has nothing to give back. It is not safe for concurrent use.
+// A queue holds the calls that wait for the origin, oldest first. It is not
+// safe for concurrent use.
 type queue struct {
 	waiters list.List // of *waiter
 }
 
 type waiter struct {
+	breaker *Breaker
+	call    Call
 	wake    chan struct{} // holds one signal, so that none is lost between two waits
 	place   *list.Element
-	refused bool // the circuit opened
+
+	// One of these is set when it leaves the queue.
+	permit *Permit
+	err    error
 }
+
+func (w *waiter) queued() bool { return w.permit == nil && w.err == nil }
 
 func (w *waiter) signal() {
 	select {
@@ -24,33 +30,16 @@ func (w *waiter) signal() {
 
 func (q *queue) len() int { return q.waiters.Len() }
 
-func (q *queue) isFirst(w *waiter) bool { return q.waiters.Front() == w.place }
+func (q *queue) push(w *waiter) { w.place = q.waiters.PushBack(w) }
 
-func (q *queue) join() *waiter {
-	w := &waiter{wake: make(chan struct{}, 1)}
-	w.place = q.waiters.PushBack(w)
-	return w
-}
+func (q *queue) remove(w *waiter) { q.waiters.Remove(w.place) }
 
-// leave removes w, if it is still there, and passes on its turn.
-func (q *queue) leave(w *waiter) {
-	first := q.isFirst(w)
-	q.waiters.Remove(w.place)
-	if first {
-		q.wakeFirst()
+// first returns the oldest waiter that ok accepts, or nil.
+func (q *queue) first(ok func(*waiter) bool) *waiter {
+	for e := q.waiters.Front(); e != nil; e = e.Next() {
+		if w := e.Value.(*waiter); ok(w) {
+			return w
+		}
 	}
-}
-
-func (q *queue) wakeFirst() {
-	if first := q.waiters.Front(); first != nil {
-		first.Value.(*waiter).signal()
-	}
-}
-
-func (q *queue) refuseAll() {
-	for q.len() > 0 {
-		w := q.waiters.Remove(q.waiters.Front()).(*waiter)
-		w.refused = true
-		w.signal()
-	}
+	return nil
 }

@@ -2,7 +2,6 @@ package origin
 
 import (
 	"crypto/rand"
-	"fmt"
 	"time"
 
 	"github.com/afex/hystrix-go/hystrix"
@@ -30,7 +29,7 @@ type tally struct {
 	doubtUntil  time.Time // until when the window holds failures that no one key explains
 }
 
-func newTally(cfg Config) (*tally, error) {
+func newTally(cfg Config) *tally {
 	// hystrix keeps circuits by name for the life of the process, so a name
 	// must not come back, as an address would after a collection.
 	name := "breakwater-" + rand.Text()
@@ -38,11 +37,8 @@ func newTally(cfg Config) (*tally, error) {
 		RequestVolumeThreshold: cfg.MinCalls,
 		ErrorPercentThreshold:  cfg.FailurePercent,
 	})
-	circuit, _, err := hystrix.GetCircuit(name)
-	if err != nil {
-		return nil, fmt.Errorf("breaker: creating the hystrix circuit: %w", err)
-	}
-	return &tally{hystrix: circuit, minCalls: cfg.MinCalls, blamed: map[uint64]time.Time{}}, nil
+	circuit, _, _ := hystrix.GetCircuit(name) // it has no error to give
+	return &tally{hystrix: circuit, minCalls: cfg.MinCalls, blamed: map[uint64]time.Time{}}
 }
 
 // add counts a call, unless it is a key's second failure in the window.

@@ -1,0 +1,14 @@
+package existence
+
+import "github.com/breakwater/breakwater/internal/bloom"
+
+// Unlikely reports whether MayContain passes id only out of doubt: the latest
+// table lacks it, but may have missed additions. It takes no lock.
+func (f *Filter) Unlikely(id string) bool {
+	t := f.latest.Load()
+	if t == nil || f.filtering() != nil {
+		return false
+	}
+	hash := bloom.Hash(id)
+	return !t.bloom.Has(hash) || t.removed.has(hash, id)
+}

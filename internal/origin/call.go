@@ -1,0 +1,29 @@
+package origin
+
+// A Class says on what terms a call may have a slot.
+type Class uint8
+
+const (
+	// Normal calls queue for any slot.
+	Normal Class = iota
+	// Upload calls are paced by their clients. They queue, but hold at most a
+	// quarter of the slots, and their duration says nothing of the origin.
+	Upload
+	// Low calls are warm-ups, and ids that a filter would refuse were it sure.
+	// They never queue. With Refresh calls they hold at most a quarter of the slots.
+	Low
+	// Refresh calls are Low, and paced by Config.RefreshesPerSecond.
+	Refresh
+)
+
+func (c Class) queues() bool { return c < Low }
+
+// A Call describes one use of the origin.
+type Call struct {
+	Key      uint64 // the resource, whose failures count once per window; 0: each counts
+	Group    string // the pipeline or loader
+	Client   uint64 // 0 if unknown
+	Priority int    // higher first
+	Class    Class
+	Lenders  *Lenders // may be nil
+}
