@@ -1,10 +1,12 @@
 // Package gocache lets a cache, chain or store of github.com/eko/gocache serve
-// as a [store.Tier]. It does not import gocache: [Cache] names the methods that
-// it needs, and the caller hands over gocache's expiration option.
+// as a [store.Tier]. It does not import gocache: [TypedCache] names the methods
+// that it needs, and the caller hands over gocache's expiration option.
 //
-//	chain := cache.NewChain[any](cache.New[any](first), cache.New[any](second))
 //	guard, err := middleware.New(middleware.Config{
 //		Name: "shop",
-//		Tier: gocache.New(chain, store.WithExpiration), // gocache's package store
+//		Tier: gocache.NewTyped(cache.New[string](redisStore), store.WithExpiration), // gocache's package store
 //	})
+//
+// A typed cache drops the values of any other type, so match it to its store:
+// freecache gives []byte back, and Redis a string. Make a chain of both a chain of any.
 package gocache

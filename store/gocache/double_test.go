@@ -59,7 +59,10 @@ func (s memoryStore) Set(_ context.Context, key, value any, list ...option) erro
 	if !ok {
 		return errors.New("only []byte can be stored")
 	}
-	return s.cache.Set([]byte(key.(string)), bytes, int(expirationOf(list).Seconds()))
+	if err := s.cache.Set([]byte(key.(string)), bytes, int(expirationOf(list).Seconds())); err != nil {
+		return errors.New(err.Error()) // not freecache's own error
+	}
+	return nil
 }
 
 func (s memoryStore) Delete(_ context.Context, key any) error {
@@ -88,14 +91,32 @@ func (s redisStore) Delete(ctx context.Context, key any) error {
 	return s.client.Del(ctx, key.(string)).Err()
 }
 
-// chain refills its upper store in the background, with the value in the type
-// that the lower one gave, and drops the errors of refills and deletes.
-type chain struct {
-	upper, lower gocache.Cache[option]
+// typed stands for cache.New[T]. A value of another type reads as the zero T,
+// with no error.
+type typed[T any] struct{ gocache.Cache[option] }
+
+func (c typed[T]) Get(ctx context.Context, key any) (T, error) {
+	found, err := c.Cache.Get(ctx, key)
+	value, _ := found.(T)
+	return value, err
+}
+
+func (c typed[T]) Set(ctx context.Context, key any, value T, list ...option) error {
+	return c.Cache.Set(ctx, key, value, list...)
+}
+
+// chain stands for cache.NewChain[T]. It refills its upper cache in the
+// background, and drops the errors of refills and deletes.
+type chain[T any] struct {
+	upper, lower typed[T]
 	refills      sync.WaitGroup
 }
 
-func (c *chain) Get(ctx context.Context, key any) (any, error) {
+func newChain[T any](upper, lower gocache.Cache[option]) *chain[T] {
+	return &chain[T]{upper: typed[T]{upper}, lower: typed[T]{lower}}
+}
+
+func (c *chain[T]) Get(ctx context.Context, key any) (T, error) {
 	if value, err := c.upper.Get(ctx, key); err == nil {
 		return value, nil
 	}
@@ -106,11 +127,11 @@ func (c *chain) Get(ctx context.Context, key any) (any, error) {
 	return value, err
 }
 
-func (c *chain) Set(ctx context.Context, key, value any, list ...option) error {
+func (c *chain[T]) Set(ctx context.Context, key any, value T, list ...option) error {
 	return errors.Join(c.upper.Set(ctx, key, value, list...), c.lower.Set(ctx, key, value, list...))
 }
 
-func (c *chain) Delete(ctx context.Context, key any) error {
+func (c *chain[T]) Delete(ctx context.Context, key any) error {
 	_, _ = c.upper.Delete(ctx, key), c.lower.Delete(ctx, key)
 	return nil
 }

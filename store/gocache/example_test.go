@@ -26,3 +26,16 @@ func ExampleNew() {
 	// "hello" <nil>
 	// "" store: miss
 }
+
+func ExampleNewTyped() {
+	// With gocache itself: gocache.NewTyped(cache.New[[]byte](yourStore), store.WithExpiration).
+	tier := gocache.NewTyped(typed[[]byte]{newMemoryStore()}, withExpiration)
+
+	ctx := context.Background()
+	if err := tier.Set(ctx, "greeting", []byte("hello"), time.Minute); err != nil {
+		log.Fatal(err)
+	}
+	value, err := tier.Get(ctx, "greeting")
+	fmt.Printf("%q %v\n", value, err)
+	// Output: "hello" <nil>
+}

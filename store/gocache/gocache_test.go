@@ -9,7 +9,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/coocood/freecache"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/breakwater/breakwater/internal/leaktest"
@@ -45,13 +44,16 @@ func wantMiss(t *testing.T, tier store.Tier, key string) {
 
 func TestMissThenHitOnEveryKindOfCache(t *testing.T) {
 	remote := redisStore{redistest.Start(t).Client()}
-	for name, cache := range map[string]gocache.Cache[option]{
-		"freecache": newMemoryStore(),
-		"redis":     remote,
-		"chain":     &chain{upper: newMemoryStore(), lower: remote},
+	for name, tier := range map[string]store.Tier{
+		"freecache store":  gocache.New(newMemoryStore(), withExpiration),
+		"redis store":      gocache.New[option](remote, withExpiration),
+		"chain of any":     gocache.New(newChain[any](newMemoryStore(), remote), withExpiration),
+		"cache of []byte":  gocache.NewTyped(typed[[]byte]{newMemoryStore()}, withExpiration),
+		"cache of string":  gocache.NewTyped(typed[string]{remote}, withExpiration),
+		"chain of []byte":  gocache.NewTyped(newChain[[]byte](newMemoryStore(), remote), withExpiration),
+		"chain of strings": gocache.NewTyped(newChain[string](remote, remote), withExpiration),
 	} {
 		t.Run(name, func(t *testing.T) {
-			tier := gocache.New(cache, withExpiration)
 			wantMiss(t, tier, name)
 			set(t, tier, name, time.Minute)
 			wantHit(t, tier, name)
@@ -63,7 +65,7 @@ func TestChainServesWhatItCannotPromote(t *testing.T) {
 	remote := redisStore{redistest.Start(t).Client()}
 	set(t, gocache.New(remote, withExpiration), "k", time.Minute)
 
-	both := &chain{upper: newMemoryStore(), lower: remote}
+	both := newChain[any](newMemoryStore(), remote)
 	for range 2 {
 		wantHit(t, gocache.New(both, withExpiration), "k")
 		both.refills.Wait()
@@ -98,20 +100,32 @@ func TestLongestTTLDoesNotOverflow(t *testing.T) {
 }
 
 func TestRefusedValueLeavesNoOlderOne(t *testing.T) {
-	for name, cache := range map[string]gocache.Cache[option]{
-		"freecache": newMemoryStore(),
-		"chain":     &chain{upper: newMemoryStore(), lower: redisStore{redistest.Start(t).Client()}},
-	} {
-		t.Run(name, func(t *testing.T) {
-			tier := gocache.New(cache, withExpiration)
-			set(t, tier, "k", time.Minute)
-			err := tier.Set(t.Context(), "k", make([]byte, 2*largestInMemory), time.Minute)
-			if !errors.Is(err, freecache.ErrLargeEntry) {
-				t.Errorf("Set = %v; want freecache's refusal", err)
-			}
-			wantMiss(t, tier, "k")
-		})
+	tier := gocache.New(newMemoryStore(), withExpiration)
+	set(t, tier, "k", time.Minute)
+	if err := tier.Set(t.Context(), "k", make([]byte, 2*largestInMemory), time.Minute); err == nil {
+		t.Error("Set hid freecache's refusal")
 	}
+	wantMiss(t, tier, "k")
+}
+
+func TestChainKeepsWhatOnlyOneOfItsStoresTook(t *testing.T) {
+	server := redistest.Start(t)
+	tier := gocache.New(newChain[any](newMemoryStore(), redisStore{server.Client()}), withExpiration)
+	wantKept := func(key, value string) {
+		t.Helper()
+		if err := tier.Set(t.Context(), key, []byte(value), time.Minute); err == nil {
+			t.Errorf("%s: Set hid a store's refusal", key)
+		}
+		if got, err := tier.Get(t.Context(), key); err != nil || string(got) != value {
+			t.Errorf("%s: got %d bytes, %v; want the %d that were set", key, len(got), err, len(value))
+		}
+	}
+	large := strings.Repeat("x", 2*largestInMemory)
+	wantKept("large", large)
+	set(t, tier, "grown", time.Minute)
+	wantKept("grown", large)
+	server.Close()
+	wantKept("without Redis", binary)
 }
 
 func TestFailureIsNotAMiss(t *testing.T) {
@@ -123,7 +137,7 @@ func TestFailureIsNotAMiss(t *testing.T) {
 	}
 }
 
-// constant is a cache that answers every Get with one value.
+// constant is a cache that responds to every Get with one value.
 type constant struct {
 	memoryStore
 	value any
@@ -133,6 +147,20 @@ func (c constant) Get(context.Context, any) (any, error) { return c.value, nil }
 
 func TestNilValueIsAMiss(t *testing.T) {
 	wantMiss(t, gocache.New(constant{}, withExpiration), "k")
+}
+
+func TestTypedCacheOverAStoreOfTheOtherTypeMisses(t *testing.T) {
+	wantMiss(t, gocache.NewTyped(typed[[]byte]{constant{value: binary}}, withExpiration), "k")
+	wantMiss(t, gocache.NewTyped(typed[string]{constant{value: []byte(binary)}}, withExpiration), "k")
+}
+
+func TestCacheOfAnotherTypePanicsAtOnce(t *testing.T) {
+	defer func() {
+		if message, _ := recover().(string); !strings.Contains(message, "time.Time") {
+			t.Errorf("panic = %q; want one that names the type", message)
+		}
+	}()
+	gocache.NewTyped(typed[time.Time]{newMemoryStore()}, withExpiration)
 }
 
 func TestValueOfAnotherTypeIsNamed(t *testing.T) {
@@ -145,7 +173,7 @@ func TestValueOfAnotherTypeIsNamed(t *testing.T) {
 func TestMissingArgumentPanicsAtOnce(t *testing.T) {
 	defer func() {
 		if message, _ := recover().(string); !strings.Contains(message, "WithExpiration") {
-			t.Errorf("panic = %q; want one that names the mend", message)
+			t.Errorf("panic = %q; want one that names the fix", message)
 		}
 	}()
 	gocache.New[option](newMemoryStore(), nil)
