@@ -71,9 +71,5 @@ func (q *request) standIn() bool {
 
 // selects reports whether a request with header h asks for e's variant.
 func selects(h http.Header, e *entry.Entry) bool {
-	if e.Vary == "" {
-		return true
-	}
-	variant := cachekey.VariantOf(e.Vary, h)
-	return e.Variant == string(variant[:])
+	return cachekey.Matches(e.Vary, e.Variant, h)
 }

@@ -3,6 +3,7 @@ package cachekey
 import (
 	"cmp"
 	"crypto/sha256"
+	"encoding/binary"
 	"net/http"
 	"slices"
 	"strings"
@@ -17,21 +18,47 @@ const (
 	Probes = 4
 )
 
-// Variant is the digest of a request's values for the headers that an answer varies on.
+// Variant is the digest of a request's values for the headers that a response varies on.
 type Variant [sha256.Size]byte
 
 // VariantOf returns the variant that h selects among the comma-separated names.
+// Equivalent spellings of a value select the same one.
 func VariantOf(names string, h http.Header) Variant {
-	var few [256]byte
+	return digest(names, h, true)
+}
+
+// Matches reports whether a request with header h selects an entry with the
+// given Vary and Variant.
+func Matches(vary, variant string, h http.Header) bool {
+	if vary == "" {
+		return true
+	}
+	if v := digest(vary, h, true); variant == string(v[:]) {
+		return true
+	}
+	v := digest(vary, h, false) // the first release stored the digest of values as sent
+	return variant == string(v[:])
+}
+
+// digest hashes a normalized value just as it would that spelling as sent. So
+// equal digests mean equivalent values, whichever release made them.
+func digest(names string, h http.Header, normalize bool) Variant {
+	var few, scratch [256]byte
 	b := appendText(few[:0], names)
 	for name := range strings.SplitSeq(names, ",") {
 		switch lines := h[name]; {
-		case name == "Accept-Encoding" && lines != nil:
+		case lines == nil:
+			b = append(b, 0)
+		case name == "Accept-Encoding":
 			b = appendCodings(append(b, 1), lines)
-		case lines != nil:
+		case !normalize || name == "Authorization" || name == "Cookie" || name == "User-Agent": // not lists: spaces count
 			b = appendText(append(b, 1), strings.Join(lines, ", "))
 		default:
-			b = append(b, 0)
+			value := appendCompact(scratch[:0], strings.Join(lines, ", "))
+			if name == "Accept-Language" {
+				foldLanguages(value)
+			}
+			b = append(binary.AppendUvarint(append(b, 1), uint64(len(value))), value...)
 		}
 	}
 	return sha256.Sum256(b)
@@ -70,4 +97,44 @@ func appendCodings(b []byte, lines []string) []byte {
 		b = appendText(appendText(b, c.name), c.weight)
 	}
 	return append(b, 0) // no name is empty
+}
+
+// appendCompact appends a list without the optional spaces around its commas
+// and semicolons. Quoted strings stay as they are.
+func appendCompact(b []byte, list string) []byte {
+	start, quoted := 0, false
+	for i := 0; i < len(list); i++ {
+		switch c := list[i]; {
+		case c == '"':
+			quoted = !quoted
+		case c == '\\' && quoted:
+			i++
+		case (c == ',' || c == ';') && !quoted:
+			b = append(append(b, strings.Trim(list[start:i], " \t")...), c)
+			start = i + 1
+		}
+	}
+	return append(b, strings.Trim(list[start:], " \t")...)
+}
+
+// foldLanguages gives language tags the case that browsers send, as in
+// zh-Hant-TW, so that their variants keep the slots of the first release.
+func foldLanguages(list []byte) {
+	const caseBit = 'a' - 'A'
+	for start := 0; start < len(list); {
+		end := start
+		for ; end < len(list) && 'a' <= list[end]|caseBit && list[end]|caseBit <= 'z'; end++ {
+			list[end] |= caseBit
+		}
+		if start > 0 && list[start-1] == '-' {
+			switch end - start {
+			case 2: // a region
+				list[start] &^= caseBit
+				list[start+1] &^= caseBit
+			case 4: // a script
+				list[start] &^= caseBit
+			}
+		}
+		start = end + 1
+	}
 }

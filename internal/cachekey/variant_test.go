@@ -1,8 +1,10 @@
 package cachekey_test
 
 import (
+	"crypto/sha256"
 	"net/http"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/breakwater/breakwater/internal/cachekey"
@@ -34,7 +36,7 @@ func TestSpellingsOfOneAcceptEncodingAreOneVariant(t *testing.T) {
 	}
 }
 
-func TestOtherHeadersMatchExactlyOnceTheirLinesAreJoined(t *testing.T) {
+func TestAbsentEmptyAndMovedValuesAreDistinctVariants(t *testing.T) {
 	variant := func(a, b []string) cachekey.Variant { return cachekey.VariantOf("A,B", http.Header{"A": a, "B": b}) }
 	x, empty := []string{"x"}, []string{""}
 	distinct := map[cachekey.Variant]bool{
@@ -62,5 +64,82 @@ func TestEachVariantProbesDistinctSlotsOfABoundedSet(t *testing.T) {
 	}
 	if len(all) != cachekey.Slots {
 		t.Errorf("%d slots, want %d", len(all), cachekey.Slots)
+	}
+}
+
+// firstReleaseVariant is what the first release stored for one short header.
+func firstReleaseVariant(name string, lines []string) string {
+	value := strings.Join(lines, ", ")
+	sum := sha256.Sum256([]byte(string(rune(len(name))) + name + "\x01" + string(rune(len(value))) + value))
+	return string(sum[:])
+}
+
+// equivalents holds, for each header, groups of values that mean the same.
+var equivalents = map[string][][][]string{
+	"Accept-Language": {
+		{{"en-US,en;q=0.9"}, {"en-us, EN; Q=0.9"}, {"EN-US", "en\t;q=0.9"}},
+		{{"en;q=0.9,en-US"}},
+		{{"zh-Hant-TW"}, {"ZH-HANT-tw"}},
+		{{"ko"}, {" KO "}},
+		{{"\u212Ao"}},
+	},
+	"X-List": {
+		{{"1,2"}, {" 1 ,\t2 "}, {"1", "2"}},
+		{{"1 2"}}, {{"1  2"}}, {{"12"}}, {{"1,,2"}}, {{"2,1"}}, {{"a"}}, {{"A"}},
+		{{`a;b="1, 2",c`}, {`a ; b="1, 2" , c`}},
+		{{`a;b="1,2",c`}},
+		{{`"\", x"`}}, {{`"\",x"`}},
+		{{`"\\", x`}, {`"\\",x`}},
+		{{`"open, \`}}, {{`"open,\`}},
+	},
+	"Cookie":        {{{"name=Doe, J"}}, {{"name=Doe,J"}}},
+	"Authorization": {{{"Key a, b"}}, {{"Key a,b"}}},
+}
+
+func TestOnlyEquivalentValuesMatch(t *testing.T) {
+	for name, groups := range equivalents {
+		for i, stored := range groups {
+			for j, asked := range groups {
+				for _, a := range stored {
+					for _, b := range asked {
+						variant, h := cachekey.VariantOf(name, http.Header{name: a}), http.Header{name: b}
+						if got := cachekey.Matches(name, string(variant[:]), h); got != (i == j) || got != (variant == cachekey.VariantOf(name, h)) {
+							t.Errorf("%s: %q matches %q: %v", name, b, a, got)
+						}
+						if i != j && cachekey.Matches(name, firstReleaseVariant(name, a), h) {
+							t.Errorf("%s: %q gets the first release's entry for %q", name, b, a)
+						}
+						if i != j && firstReleaseVariant(name, b) == string(variant[:]) {
+							t.Errorf("%s: the first release gives %q the entry for %q", name, b, a)
+						}
+					}
+				}
+			}
+		}
+	}
+}
+
+func TestVariantsOfTheFirstReleaseStillMatch(t *testing.T) {
+	for name, groups := range equivalents {
+		for _, group := range groups {
+			for _, lines := range group {
+				if !cachekey.Matches(name, firstReleaseVariant(name, lines), http.Header{name: lines}) {
+					t.Errorf("%s: %q", name, lines)
+				}
+			}
+		}
+	}
+	for _, browser := range []string{"en-US,en;q=0.9", "zh-Hans-CN,zh-CN;q=0.9", "es-419,es;q=0.9"} {
+		v := cachekey.VariantOf("Accept-Language", http.Header{"Accept-Language": {browser}})
+		if string(v[:]) != firstReleaseVariant("Accept-Language", []string{browser}) {
+			t.Errorf("%q has moved to other slots", browser)
+		}
+	}
+}
+
+func TestMatchingAllocatesNothing(t *testing.T) {
+	h := http.Header{"Accept-Language": {"en-us, en;q=0.9"}}
+	if n := testing.AllocsPerRun(10, func() { cachekey.Matches("Accept-Language", "", h) }); n != 0 {
+		t.Errorf("%v allocations", n)
 	}
 }
