@@ -83,13 +83,15 @@ func Check(check func(value string) (canonical string, err error)) Rule {
 type BodyRule struct{ body validate.Body }
 
 // JSON accepts one JSON document that [encoding/json] decodes into T and that
-// passes T's `validate` tags, those of go-playground/validator. T is a struct,
-// slice or map type. Up to 32 bad fields are reported, by paths such as
-// items[0].name. Unknown fields are ignored. A Content-Type other than
-// application/json or application/*+json gets a 415.
+// passes T's `validate` tags, those of go-playground/validator, and Gin's
+// `binding` tags. T is a struct, slice or map type. Up to 32 bad fields are
+// reported, by paths such as items[0].name. Unknown fields are ignored. A
+// Content-Type other than application/json or application/*+json gets a 415.
 //
 // The tags keep their usual meaning: required refuses 0, false and "" unless
 // the field is a pointer, and a field's elements are checked only after dive.
+// Binding tags that only Gin can apply, such as validations registered with it,
+// are left to the handler, as are those of fields bound from the URL or a header.
 func JSON[T any]() BodyRule { return BodyRule{validate.JSON(reflect.TypeFor[T]())} }
 
 // compile returns nil if p has no rules.

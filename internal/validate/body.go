@@ -32,12 +32,14 @@ var ErrMediaType = errors.New("the Content-Type must be application/json")
 // A Body is the rule for a request's body. The zero Body is no rule.
 type Body struct {
 	typ       reflect.Type
-	validator *validator.Validate
-	dives     string // the tags that lead from a list or map down to its structs
-	err       error  // what is wrong with the rule itself; Compile reports it
+	validator *validator.Validate // of validate tags
+	binding   *validator.Validate // of binding tags; nil if there are none
+	dives     string              // the tags that lead from a list or map down to its structs
+	err       error               // what is wrong with the rule itself; Compile reports it
 }
 
-// JSON accepts a document that decodes into t and passes its validate tags.
+// JSON accepts a document that decodes into t and passes its validate and
+// binding tags.
 func JSON(t reflect.Type) Body {
 	t = indirect(t)
 	if t.Kind() != reflect.Struct && !isContainer(t) {
@@ -48,7 +50,7 @@ func JSON(t reflect.Type) Body {
 	if err := tryStructTags(v, t, map[reflect.Type]bool{}); err != nil {
 		return Body{err: err}
 	}
-	return Body{typ: t, validator: v, dives: divesToStruct(t)}
+	return Body{typ: t, validator: v, binding: bindingValidator(t), dives: divesToStruct(t)}
 }
 
 func jsonName(field reflect.StructField) string {
@@ -158,19 +160,19 @@ func explainSyntax(body []byte, err *json.SyntaxError) string {
 
 // checkTags adds to misfits the failed tags of the fields that did decode.
 func (b *Body) checkTags(value reflect.Value, misfits []Problem) []Problem {
-	failures, err := runTags(func() error {
-		if b.typ.Kind() == reflect.Struct {
-			return b.validator.Struct(value.Interface())
-		}
-		return b.validator.Var(value.Interface(), b.dives)
-	})
+	failures, err := b.run(b.validator, value)
 	if err != nil {
 		return append(misfits, wholeBody(errUncheckable.Error())...)
+	}
+	if b.binding != nil {
+		more, _ := b.run(b.binding, value) // Gin's validator may know how to apply what ours cannot
+		failures = append(failures, more...)
 	}
 	// Sorted before the cut, because the validator walks maps in any order.
 	slices.SortStableFunc(failures, func(a, b validator.FieldError) int {
 		return strings.Compare(a.Namespace(), b.Namespace())
 	})
+	failures = slices.CompactFunc(failures, func(a, b validator.FieldError) bool { return a.Namespace() == b.Namespace() })
 	problems := misfits
 	for _, failure := range failures {
 		if len(problems) == maxBodyProblems {
@@ -186,6 +188,15 @@ func (b *Body) checkTags(value reflect.Value, misfits []Problem) []Problem {
 		}
 	}
 	return problems
+}
+
+func (b *Body) run(v *validator.Validate, value reflect.Value) (validator.ValidationErrors, error) {
+	return runTags(func() error {
+		if b.typ.Kind() == reflect.Struct {
+			return v.Struct(value.Interface())
+		}
+		return v.Var(value.Interface(), b.dives)
+	})
 }
 
 // path returns the JSON path of a failed field, such as items[0].name.

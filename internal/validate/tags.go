@@ -17,7 +17,7 @@ func Validator(tags string) Rule {
 		return badRule(`Validator("") checks nothing: give tags, such as "email"`)
 	}
 	v := validator.New()
-	if err := tryTags(v, reflect.TypeFor[string](), tags); err != nil {
+	if err := tryTags(v.Var, reflect.TypeFor[string](), tags); err != nil {
 		return badRule("Validator(%q) needs go-playground/validator tags for a string: %w", tags, err)
 	}
 	return Check(func(s string) (string, error) {
@@ -49,9 +49,9 @@ func runTags(call func() error) (failures validator.ValidationErrors, err error)
 // tryTags finds the tags that would panic on a value of type t. The validator
 // reads a tag's argument only when a value gets that far, so each tag is also
 // tried alone.
-func tryTags(v *validator.Validate, t reflect.Type, tags string) error {
+func tryTags(check func(value any, tags string) error, t reflect.Type, tags string) error {
 	try := func(t reflect.Type, tags string) error {
-		_, err := runTags(func() error { return v.Var(reflect.Zero(t).Interface(), tags) })
+		_, err := runTags(func() error { return check(reflect.Zero(t).Interface(), tags) })
 		return err
 	}
 	// A nil pointer has the tags parsed and goes no further.
@@ -109,7 +109,7 @@ func tryStructTags(v *validator.Validate, t reflect.Type, seen map[reflect.Type]
 		if tags == "-" || !field.IsExported() && !field.Anonymous {
 			continue
 		}
-		if err := tryTags(v, field.Type, tags); err != nil {
+		if err := tryTags(v.Var, field.Type, tags); err != nil {
 			return fmt.Errorf("mend the validate tag of %v.%s: %w", t, field.Name, err)
 		}
 		if err := tryStructTags(v, field.Type, seen); err != nil {
