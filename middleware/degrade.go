@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/breakwater/breakwater/internal/fleet"
+	"github.com/breakwater/breakwater/internal/tag"
 )
 
 const (
@@ -119,7 +120,7 @@ func (s *degradeSwitch) obey(order switchOrder) {
 }
 
 // Receive implements fleet.Subscriber.
-func (s *switches) Receive(_ fleet.Stamp, body []byte) {
+func (s *switches) Receive(_ tag.Stamp, body []byte) {
 	var order switchOrder
 	if json.Unmarshal(body, &order) != nil {
 		return

@@ -4,7 +4,7 @@ import (
 	"encoding/json"
 	"testing"
 
-	"github.com/breakwater/breakwater/internal/fleet"
+	"github.com/breakwater/breakwater/internal/tag"
 )
 
 // Instances of two releases share these bytes.
@@ -32,7 +32,7 @@ func TestTheLatestReadableSwitchOrderWins(t *testing.T) {
 		{`{"pipeline":"products","issued":1700000000001,"until":0,"added_later":true}`, 0},
 		{goldenSwitchOrder, 0},
 	} {
-		s.Receive(fleet.Stamp{}, []byte(c.body))
+		s.Receive(tag.Stamp{}, []byte(c.body))
 		if got := s.get("products").until.Load(); got != c.until {
 			t.Errorf("after %s: until %d, want %d", c.body, got, c.until)
 		}

@@ -78,7 +78,7 @@ func (g *Guard) publishOnce(budget *link.Budget, messages []fleet.Message) error
 		}
 		return nil
 	}
-	if err := g.fleet.Publish(budget, messages...); err != nil {
+	if err := g.fleet.Publish(context.Background(), budget, messages...); err != nil {
 		return fmt.Errorf("breakwater: %w", err)
 	}
 	return nil

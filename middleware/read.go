@@ -31,7 +31,7 @@ func (q *request) readKey() (other *entry.Entry) {
 	case found.Entry == nil:
 	case !selects(q.r.Header, found.Entry):
 		return found.Entry
-	case found.Doubted && (found.NeverStale || !q.detachable()):
+	case found.MaybeStale && (found.NeverStale || !q.detachable()):
 	case q.now < found.Revalidate:
 		q.hit(found)
 		return nil
@@ -44,7 +44,7 @@ func (q *request) hit(found chain.Found) {
 	if found.Null && !q.affords() {
 		return
 	}
-	stale := found.Doubted || q.now >= found.Fresh
+	stale := found.MaybeStale || q.now >= found.Fresh
 	if stale || found.Hot && q.now >= found.Refresh {
 		q.refresh()
 	}

@@ -14,10 +14,10 @@ type Tick uint64
 // Clock orders the invalidations that this process knows of. It deletes
 // nothing, so invalidating costs the same however many entries carry the tag.
 type Clock struct {
-	mu      sync.Mutex // serialises advances
-	now     atomic.Uint64
-	doubted atomic.Uint64
-	marks   *tag.Marks
+	mu          sync.Mutex // serialises advances
+	now         atomic.Uint64
+	staleBefore atomic.Uint64
+	marks       *tag.Marks
 }
 
 // Now returns the current tick.
@@ -28,8 +28,8 @@ func (c *Clock) Current(since Tick, tags []tag.Tag) bool {
 	return since == c.Now() || c.marks.Latest(tags) <= uint64(since)
 }
 
-// Doubted reports whether invalidations may have been lost since the tick.
-func (c *Clock) Doubted(since Tick) bool { return uint64(since) < c.doubted.Load() }
+// MaybeStale reports whether invalidations may have been lost since the tick.
+func (c *Clock) MaybeStale(since Tick) bool { return uint64(since) < c.staleBefore.Load() }
 
 // Invalidate ends everything stamped so far that carries one of tags.
 func (c *Clock) Invalidate(tags []tag.Tag) {
@@ -39,8 +39,8 @@ func (c *Clock) Invalidate(tags []tag.Tag) {
 // InvalidateAll ends everything stamped so far.
 func (c *Clock) InvalidateAll() { c.advance(c.marks.SetAll) }
 
-// Doubt makes everything stamped so far doubted.
-func (c *Clock) Doubt() { c.advance(c.doubted.Store) }
+// MarkStale says that everything stamped so far may be stale.
+func (c *Clock) MarkStale() { c.advance(c.staleBefore.Store) }
 
 // advance marks first, so that whoever reads the new tick also sees its marks.
 func (c *Clock) advance(mark func(next uint64)) {

@@ -69,8 +69,8 @@ func NewMemory(size int, now int64) *Memory {
 type Found struct {
 	*entry.Entry
 	Tier Tier
-	// Doubted says that an invalidation of the entry may have been lost.
-	Doubted bool
+	// MaybeStale says that an invalidation of the entry may have been lost.
+	MaybeStale bool
 	// Hot says that the key is under steady traffic.
 	Hot bool
 	// Decoded is where a Typed entry's value may be kept for later hits. It is
@@ -113,7 +113,7 @@ func (m *Memory) Get(key []byte, now int64, s *Scratch) Found {
 	if !s.entry.Null && s.roll()%challengeOdds == 0 {
 		m.promote(hash, key)
 	}
-	return Found{Entry: &s.entry, Tier: Warm, Doubted: m.Doubted(tick)}
+	return Found{Entry: &s.entry, Tier: Warm, MaybeStale: m.MaybeStale(tick)}
 }
 
 func (m *Memory) check(it *item, now int64, s *Scratch) Found {
@@ -122,7 +122,7 @@ func (m *Memory) check(it *item, now int64, s *Scratch) Found {
 		if !m.Current(checked, it.Tags) {
 			return Found{}
 		}
-		if found.Doubted = m.Doubted(checked); !found.Doubted {
+		if found.MaybeStale = m.MaybeStale(checked); !found.MaybeStale {
 			it.checked.Store(uint64(tick))
 		}
 	}

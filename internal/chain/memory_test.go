@@ -121,7 +121,7 @@ func TestInvalidationEndsEntriesAndTheLoadsUnderWay(t *testing.T) {
 		if m.Put([]byte("k"), e, began, start); versionOf(get(m, "k")) != 2 {
 			t.Errorf("%s: a load from before the invalidation replaced a later one", kind)
 		}
-		if m.Doubt(); !get(m, "k").Doubted {
+		if m.MarkStale(); !get(m, "k").MaybeStale {
 			t.Errorf("%s: not doubted", kind)
 		}
 		if m.InvalidateAll(); get(m, "k").Entry != nil {

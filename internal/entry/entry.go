@@ -3,7 +3,6 @@
 package entry
 
 import (
-	"github.com/breakwater/breakwater/internal/fleet"
 	"github.com/breakwater/breakwater/internal/tag"
 )
 
@@ -29,7 +28,7 @@ type Entry struct {
 	Vary, Variant string
 
 	Tags  []tag.Tag
-	Stamp fleet.Stamp
+	Stamp tag.Stamp
 	Deadlines
 }
 

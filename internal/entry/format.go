@@ -5,7 +5,6 @@ import (
 	"errors"
 	"hash/crc32"
 
-	"github.com/breakwater/breakwater/internal/fleet"
 	"github.com/breakwater/breakwater/internal/tag"
 )
 
@@ -84,7 +83,7 @@ func (e *Entry) Decode(b []byte) error {
 	e.Status = status
 	e.Null, e.NeverStale, e.MadeETag = b[1]&flagNull != 0, b[1]&flagNeverStale != 0, b[1]&flagMadeETag != 0
 	e.Typed, e.Raised = b[1]&flagTyped != 0, b[1]&flagRaised != 0
-	e.Stamp = fleet.Stamp{Epoch: le.Uint64(b[12:]), Count: le.Uint64(b[20:])}
+	e.Stamp = tag.Stamp{Epoch: le.Uint64(b[12:]), Count: le.Uint64(b[20:])}
 	e.Deadlines = Deadlines{instant(0), instant(1), instant(2), instant(3), instant(4), instant(5)}
 	e.Tags = e.Tags[:0]
 	for range tags {

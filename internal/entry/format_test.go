@@ -13,7 +13,6 @@ import (
 	"testing"
 
 	"github.com/breakwater/breakwater/internal/entry"
-	"github.com/breakwater/breakwater/internal/fleet"
 	"github.com/breakwater/breakwater/internal/tag"
 )
 
@@ -31,7 +30,7 @@ func product() *entry.Entry {
 		Vary:      "Accept-Language",
 		Variant:   "digest",
 		Tags:      []tag.Tag{1, 0x0102030405060708},
-		Stamp:     fleet.Stamp{Epoch: 7, Count: 9},
+		Stamp:     tag.Stamp{Epoch: 7, Count: 9},
 		Deadlines: entry.Deadlines{Born: 1000, Refresh: 2000, Fresh: 3000, Revalidate: 4000, IfError: 5000, Keep: 6000},
 	}
 }

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/breakwater/breakwater/internal/bloom"
-	"github.com/breakwater/breakwater/internal/fleet"
+	"github.com/breakwater/breakwater/internal/tag"
 )
 
 // golden returns bytes that releases have stored in Redis. They must never
@@ -51,7 +51,7 @@ func TestSnapshotFormatIsStable(t *testing.T) {
 	ids, removed := numbers(0, 10), []string{"3", "gone"}
 	m := manifest{
 		origin: origin{id: 0xabc, capacity: 20, began: 105, ended: time.UnixMilli(1_700_000_000_000)},
-		shape:  bloom.ShapeFor(20, 0.001), ids: len(ids), through: fleet.Stamp{Epoch: 100, Count: 110},
+		shape:  bloom.ShapeFor(20, 0.001), ids: len(ids), through: tag.Stamp{Epoch: 100, Count: 110},
 	}
 	bits := bloom.New(m.shape)
 	for _, id := range ids {

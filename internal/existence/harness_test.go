@@ -150,7 +150,7 @@ func joined(t *testing.T, client redis.UniversalClient) *node {
 }
 
 func (n *node) InvalidateAll() {}
-func (n *node) Doubt()         {}
+func (n *node) MarkStale()     {}
 
 func (n *node) Invalidate(tags []tag.Tag) {
 	n.mu.Lock()
@@ -183,7 +183,7 @@ func (n *node) publish(messages ...fleet.Message) error {
 		return nil
 	}
 	budget := link.Budget(2 * time.Second)
-	return n.fleet.Publish(&budget, messages...)
+	return n.fleet.Publish(context.Background(), &budget, messages...)
 }
 
 // delay returns, unsent, the messages that send publishes.

@@ -6,7 +6,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/breakwater/breakwater/internal/fleet"
+	"github.com/breakwater/breakwater/internal/tag"
 )
 
 const (
@@ -69,7 +69,7 @@ func (f *Filter) callForRebuild(ctx context.Context) (count uint64, err error) {
 	if err := f.announce(kindRebuild); err != nil {
 		return count, err
 	}
-	err = f.host.Fleet.Replay(ctx, f.topic(), before, func(at fleet.Stamp, body []byte) {
+	err = f.host.Fleet.Replay(ctx, f.topic(), before, func(at tag.Stamp, body []byte) {
 		if c, _ := decodeChange(body); c.kind == kindRebuild {
 			count = at.Count
 		}

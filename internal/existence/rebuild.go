@@ -11,6 +11,7 @@ import (
 	"github.com/breakwater/breakwater/internal/bloom"
 	"github.com/breakwater/breakwater/internal/fleet"
 	"github.com/breakwater/breakwater/internal/link"
+	"github.com/breakwater/breakwater/internal/tag"
 )
 
 const (
@@ -26,7 +27,7 @@ const (
 // otherwise scans: for the fleet if it can, alone if it must.
 func (f *Filter) rebuild(ctx context.Context) error {
 	if f.host.Fleet == nil {
-		return f.scan(ctx, fleet.Stamp{})
+		return f.scan(ctx, tag.Stamp{})
 	}
 	shelf := f.shelf()
 	released, stop := f.host.Fleet.Watch(shelf.name)
@@ -40,9 +41,9 @@ func (f *Filter) rebuild(ctx context.Context) error {
 				return nil
 			}
 			budget := leaseBudget
-			lease, err := f.host.Fleet.Acquire(&budget, shelf.name, nil)
+			lease, err := f.host.Fleet.Acquire(ctx, &budget, shelf.name)
 			if lease != nil {
-				defer lease.Release()
+				defer lease.Release(ctx)
 				if f.adoptLatest(ctx, shelf, tried) { // the last holder may have just left one
 					return nil
 				}
@@ -59,12 +60,12 @@ func (f *Filter) rebuild(ctx context.Context) error {
 		case <-time.After(pause):
 		}
 	}
-	return f.scan(ctx, fleet.Stamp{})
+	return f.scan(ctx, tag.Stamp{})
 }
 
 // scan builds a table from the user's ids. It shares the table if it has the
 // stamp of a lease.
-func (f *Filter) scan(ctx context.Context, leased fleet.Stamp) error {
+func (f *Filter) scan(ctx context.Context, leased tag.Stamp) error {
 	f.mu.Lock()
 	capacity := f.config.Capacity
 	if f.current != nil {
@@ -86,7 +87,7 @@ func (f *Filter) scan(ctx context.Context, leased fleet.Stamp) error {
 		return ids, err
 	})
 	switch {
-	case err == nil && leased != (fleet.Stamp{}):
+	case err == nil && leased != (tag.Stamp{}):
 		if err := f.share(ctx, t, leased.Epoch); err != nil && ctx.Err() == nil {
 			f.host.Logger.Warn("existence filter was not shared; other instances will scan for themselves", "error", err)
 		}

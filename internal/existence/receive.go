@@ -4,7 +4,7 @@ import (
 	"errors"
 
 	"github.com/breakwater/breakwater/internal/bloom"
-	"github.com/breakwater/breakwater/internal/fleet"
+	"github.com/breakwater/breakwater/internal/tag"
 )
 
 var errMissed = errors.New("additions may have been missed")
@@ -12,7 +12,7 @@ var errMissed = errors.New("additions may have been missed")
 // subscriber is a Filter as its fleet sees it.
 type subscriber Filter
 
-func (s *subscriber) Receive(at fleet.Stamp, body []byte) {
+func (s *subscriber) Receive(at tag.Stamp, body []byte) {
 	f := (*Filter)(s)
 	c, err := decodeChange(body)
 	f.mu.Lock()
@@ -39,7 +39,7 @@ func (s *subscriber) Lost() {
 
 // apply takes a logged change into a table. It is safe in any order and any
 // number of times, so a replay may run beside the live log. The caller holds mu.
-func (f *Filter) apply(t *table, at fleet.Stamp, c change) {
+func (f *Filter) apply(t *table, at tag.Stamp, c change) {
 	switch c.kind {
 	case kindAdd:
 		for _, hash := range c.hashes {

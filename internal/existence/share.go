@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/breakwater/breakwater/internal/bloom"
-	"github.com/breakwater/breakwater/internal/fleet"
+	"github.com/breakwater/breakwater/internal/tag"
 )
 
 var errUnrecorded = errors.New("too many of this instance's additions have yet to reach Redis")
@@ -81,9 +81,9 @@ func (f *Filter) adopt(ctx context.Context, s shelf, m manifest) error {
 	})
 }
 
-func (f *Filter) catchUp(ctx context.Context, t *table, after fleet.Stamp) error {
+func (f *Filter) catchUp(ctx context.Context, t *table, after tag.Stamp) error {
 	var unreadable error
-	err := f.host.Fleet.Replay(ctx, f.topic(), after, func(at fleet.Stamp, body []byte) {
+	err := f.host.Fleet.Replay(ctx, f.topic(), after, func(at tag.Stamp, body []byte) {
 		c, err := decodeChange(body)
 		if err != nil {
 			unreadable = err

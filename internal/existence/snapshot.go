@@ -7,7 +7,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/breakwater/breakwater/internal/bloom"
-	"github.com/breakwater/breakwater/internal/fleet"
+	"github.com/breakwater/breakwater/internal/tag"
 )
 
 // A manifest describes a snapshot: a table as it stood at a place in the log.
@@ -15,7 +15,7 @@ type manifest struct {
 	origin
 	shape   bloom.Shape
 	ids     int
-	through fleet.Stamp // the snapshot holds every change up to here
+	through tag.Stamp // the snapshot holds every change up to here
 
 	size, checksum uint64 // of the payload
 }
@@ -46,7 +46,7 @@ func decodeManifest(b []byte) (manifest, error) {
 		origin:  origin{id: w[0], capacity: int(w[1]), began: w[2], ended: time.UnixMilli(int64(w[3]))},
 		shape:   bloom.Shape{Words: w[4], Probes: w[5]},
 		ids:     int(w[6]),
-		through: fleet.Stamp{Epoch: w[7], Count: w[8]},
+		through: tag.Stamp{Epoch: w[7], Count: w[8]},
 		size:    w[9], checksum: w[10],
 	}
 	if w[11] != xxhash.Sum64(b[:len(b)-8]) || !m.plausible() {

@@ -26,18 +26,14 @@ const (
 	startWait     = 250 * time.Millisecond
 )
 
-// Stamp is a position in the log. An epoch begins whenever Redis may have lost
-// data, and is named for its first count. Counts rise across epochs too.
-type Stamp struct{ Epoch, Count uint64 }
-
 // Memory is this process's cache, which the fleet keeps in step with the log.
 type Memory interface {
 	// Invalidate applies another instance's invalidation.
 	Invalidate(tags []tag.Tag)
 	// InvalidateAll is called when unknown invalidations were certainly missed.
 	InvalidateAll()
-	// Doubt is called when Redis lost data, and perhaps invalidations with it.
-	Doubt()
+	// MarkStale is called when Redis lost data, and perhaps invalidations with it.
+	MarkStale()
 }
 
 // Options configure a Fleet. All are required.
@@ -56,11 +52,12 @@ type Fleet struct {
 
 	self      uint64 // tells our own messages from the others'
 	marks     *tag.Marks
-	position  atomic.Pointer[Stamp]
+	position  atomic.Pointer[tag.Stamp]
 	following atomic.Bool
 	debts     debts
 	receipts  receipts
 	watchers  watchers
+	latency   latency
 
 	mu          sync.Mutex // guards subscribers
 	subscribers map[string]Subscriber
@@ -79,7 +76,7 @@ func New(o Options) *Fleet {
 		watchers:    watchers{byName: map[string]map[chan struct{}]bool{}},
 		subscribers: map[string]Subscriber{},
 	}
-	f.position.Store(&Stamp{})
+	f.position.Store(&tag.Stamp{})
 	return f
 }
 
@@ -110,7 +107,7 @@ func (f *Fleet) Close() error {
 func (f *Fleet) Following() bool { return f.following.Load() }
 
 // Position returns how far this instance has read the log.
-func (f *Fleet) Position() Stamp { return *f.position.Load() }
+func (f *Fleet) Position() tag.Stamp { return *f.position.Load() }
 
 // Usable reports whether Redis may be asked about entries with these tags.
 func (f *Fleet) Usable(tags []tag.Tag) bool {
@@ -118,7 +115,7 @@ func (f *Fleet) Usable(tags []tag.Tag) bool {
 }
 
 // Valid reports whether an entry with this stamp and these tags is current.
-func (f *Fleet) Valid(stamp Stamp, tags []tag.Tag) bool {
+func (f *Fleet) Valid(stamp tag.Stamp, tags []tag.Tag) bool {
 	// Publish sets the marks before it lets go of the tags, so Usable comes first.
 	return f.Usable(tags) && stamp.Epoch == f.Position().Epoch && f.marks.Latest(tags) <= stamp.Count
 }

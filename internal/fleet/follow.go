@@ -8,6 +8,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/breakwater/breakwater/internal/link"
+	"github.com/breakwater/breakwater/internal/tag"
 )
 
 const (
@@ -41,11 +42,21 @@ type follower struct {
 
 // beat has Redis check its epoch, then reads until the next check is due.
 func (f *follower) beat(ctx context.Context) error {
+	start := time.Now()
 	head, err := link.Upkeep(ctx, f.Link, upkeepTimeout, f.appender(nil))
-	for due := time.Now().Add(heartbeat); err == nil && time.Now().Before(due); err = f.read(ctx) {
-		if f.Position().Count >= head.Count {
+	if err != nil {
+		return err
+	}
+	f.latency.observe(time.Since(start))
+	for due := time.Now().Add(heartbeat); err == nil && time.Now().Before(due); {
+		behind := f.Position().Count < head.Count
+		if !behind {
 			f.following.Store(true)
 			f.caughtUp()
+		}
+		start = time.Now()
+		if err = f.read(ctx); err == nil && behind { // so it did not block
+			f.latency.observe(time.Since(start))
 		}
 	}
 	return err
@@ -103,8 +114,8 @@ func (f *follower) apply(r record) {
 	f.position.Store(&r.stamp)
 }
 
-func (f *follower) enterEpoch(epoch uint64) Stamp {
-	start := Stamp{Epoch: epoch, Count: epoch - 1}
+func (f *follower) enterEpoch(epoch uint64) tag.Stamp {
+	start := tag.Stamp{Epoch: epoch, Count: epoch - 1}
 	f.released = "0" // the new server's clock, and so its ids, may be behind
 	// These are held before the epoch's entries become valid here.
 	if again := f.receipts.enter(epoch); len(again) > 0 {
@@ -114,10 +125,10 @@ func (f *follower) enterEpoch(epoch uint64) Stamp {
 	switch before := f.position.Swap(&start); {
 	case before.Epoch != 0:
 		f.Logger.Warn("Redis restarted, failed over or lost data; entries in memory are stale until reloaded")
-		f.Memory.Doubt()
+		f.Memory.MarkStale()
 		f.tellLost()
 	case f.strayed: // an epoch may have come and gone while memory filled
-		f.Memory.Doubt()
+		f.Memory.MarkStale()
 	}
 	return start
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/breakwater/breakwater/internal/redistest"
+	"github.com/breakwater/breakwater/internal/tag"
 )
 
 func TestInvalidationHoldsAtOnceAndReachesTheOthers(t *testing.T) {
@@ -184,8 +185,8 @@ func TestReplayGivesATopicFromAStampOn(t *testing.T) {
 	p.a.publish(t, append(messages, Message{Topic: "other"}, Message{Tags: red})...)
 
 	var got []string
-	must(t, p.b.Replay(t.Context(), topic, from, func(at Stamp, body []byte) {
-		if got = append(got, string(body)); at != (Stamp{from.Epoch, from.Count + uint64(len(got))}) {
+	must(t, p.b.Replay(t.Context(), topic, from, func(at tag.Stamp, body []byte) {
+		if got = append(got, string(body)); at != (tag.Stamp{Epoch: from.Epoch, Count: from.Count + uint64(len(got))}) {
 			t.Errorf("message %d after %v is stamped %v", len(got), from, at)
 		}
 	}))
@@ -208,7 +209,7 @@ func TestReplayRefusesALogWithAGap(t *testing.T) {
 		from := m.catchUp(t)
 		m.publish(t, note("1"), note("2"))
 		must(t, spoil().Err())
-		if err := m.Replay(ctx, topic, from, func(Stamp, []byte) {}); !errors.Is(err, ErrLost) {
+		if err := m.Replay(ctx, topic, from, func(tag.Stamp, []byte) {}); !errors.Is(err, ErrLost) {
 			t.Errorf("%s: error = %v", name, err)
 		}
 	}

@@ -42,12 +42,12 @@ func (m *member) Invalidate(tags []tag.Tag) {
 	m.record(func(t *told) { t.tags = append(t.tags, tags...) })
 }
 
-func (m *member) Receive(_ Stamp, body []byte) {
+func (m *member) Receive(_ tag.Stamp, body []byte) {
 	m.record(func(t *told) { t.bodies = append(t.bodies, string(body)) })
 }
 
 func (m *member) InvalidateAll() { m.record(func(t *told) { t.all++ }) }
-func (m *member) Doubt()         { m.record(func(t *told) { t.doubts++ }) }
+func (m *member) MarkStale()     { m.record(func(t *told) { t.doubts++ }) }
 func (m *member) Lost()          { m.record(func(t *told) { t.lost++ }) }
 
 func (m *member) record(change func(*told)) {
@@ -119,11 +119,11 @@ func spent() *link.Budget { return new(link.Budget) }
 
 func (m *member) publish(t *testing.T, messages ...Message) {
 	t.Helper()
-	must(t, m.Publish(ample(), messages...))
+	must(t, m.Publish(t.Context(), ample(), messages...))
 }
 
 // catchUp waits until m has read all that is now in the log, and returns that position.
-func (m *member) catchUp(t *testing.T) Stamp {
+func (m *member) catchUp(t *testing.T) tag.Stamp {
 	t.Helper()
 	head, err := m.appender(nil)(t.Context())
 	must(t, err)
@@ -139,12 +139,12 @@ func (m *member) wantBodies(t *testing.T, want ...string) {
 }
 
 // wantValid allows for a moment out of touch with Redis, on a loaded machine.
-func (m *member) wantValid(t *testing.T, stamp Stamp, tags []tag.Tag) {
+func (m *member) wantValid(t *testing.T, stamp tag.Stamp, tags []tag.Tag) {
 	t.Helper()
 	eventually(t, "the entry to be valid", func() bool { return m.Valid(stamp, tags) })
 }
 
-func (m *member) wantInvalid(t *testing.T, stamp Stamp, tags []tag.Tag) {
+func (m *member) wantInvalid(t *testing.T, stamp tag.Stamp, tags []tag.Tag) {
 	t.Helper()
 	if m.Valid(stamp, tags) {
 		t.Fatalf("an entry stamped %v is valid at %v", stamp, m.Position())

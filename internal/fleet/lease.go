@@ -2,9 +2,12 @@ package fleet
 
 import (
 	"context"
-	"crypto/rand"
+	"maps"
+	"slices"
 	"sync"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/breakwater/breakwater/internal/link"
 	"github.com/breakwater/breakwater/internal/tag"
@@ -16,100 +19,69 @@ const LeaseTime = time.Second
 // Lease is the right to do one piece of work for the whole fleet.
 type Lease struct {
 	// Stamp is the head of the log when the lease was granted.
-	Stamp Stamp
+	Stamp tag.Stamp
 
-	fleet       *Fleet
-	name, token string
-
-	mu      sync.Mutex  // guards renewal
-	renewal *time.Timer // nil once released
-}
-
-// Acquire takes the named lease, or returns nil if another holds it. A holder
-// that began before any of tags was invalidated loses it to the caller. The
-// name becomes part of a Redis key.
-func (f *Fleet) Acquire(budget *link.Budget, name string, tags []tag.Tag) (*Lease, error) {
-	l := &Lease{fleet: f, name: name, token: rand.Text()}
-	seen, since := f.Position().Count, f.marks.Latest(tags)
-	stamp, err := link.Call(f.Link, budget, func(ctx context.Context) (Stamp, error) {
-		keys := []string{f.key("log"), l.key()}
-		return stampOf(acquireScript.Run(ctx, f.Redis, keys, seen, l.token, LeaseTime.Milliseconds(), since).Uint64Slice())
-	})
-	if stamp == (Stamp{}) {
-		return nil, err
-	}
-	l.Stamp = stamp
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.renewal = time.AfterFunc(LeaseTime/4, l.renew)
-	return l, nil
+	name  string
+	batch *batch
 }
 
 // Release ends the lease and wakes those who watch it.
-func (l *Lease) Release() {
-	l.mu.Lock()
-	l.renewal.Stop()
-	l.renewal = nil
-	l.mu.Unlock()
-	l.call(func(ctx context.Context) (int, error) {
-		return releaseScript.Run(ctx, l.fleet.Redis, []string{l.key(), l.fleet.key("released")}, l.token, l.name).Int()
-	})
+func (l *Lease) Release(ctx context.Context) { l.batch.fleet.Put(ctx, nil, []*Lease{l}) }
+
+// A batch is the leases of one Claim, which share a token and are renewed together.
+type batch struct {
+	fleet *Fleet
+	token string
+
+	mu      sync.Mutex      // guards the rest
+	keys    map[string]bool // of the leases not yet released
+	renewal *time.Timer
 }
 
-func (l *Lease) renew() {
-	l.call(func(ctx context.Context) (int, error) {
-		return renewScript.Run(ctx, l.fleet.Redis, []string{l.key()}, l.token, LeaseTime.Milliseconds()).Int()
-	})
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.renewal != nil {
-		l.renewal.Reset(LeaseTime / 4)
+// keep renews a lease until it is dropped.
+func (b *batch) keep(l *Lease) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.renewal == nil {
+		b.keys, b.renewal = map[string]bool{}, time.AfterFunc(LeaseTime/4, b.renew)
+	}
+	b.keys[b.fleet.leaseKey(l.name)] = true
+}
+
+func (b *batch) drop(l *Lease) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if delete(b.keys, b.fleet.leaseKey(l.name)); len(b.keys) == 0 {
+		b.renewal.Stop()
 	}
 }
 
-// call ignores failure, after which the lease simply expires.
-func (l *Lease) call(script func(context.Context) (int, error)) {
+func (b *batch) renew() {
+	b.mu.Lock()
+	keys := slices.Collect(maps.Keys(b.keys))
+	if len(keys) > 0 {
+		b.renewal.Reset(LeaseTime / 4)
+	}
+	b.mu.Unlock()
+	if len(keys) == 0 {
+		return
+	}
 	budget := link.Budget(upkeepTimeout)
-	_, _ = link.Call(l.fleet.Link, &budget, script)
+	// If renewals fail, the leases expire, and another instance loads too.
+	_, _ = link.Call(context.Background(), b.fleet.Link, &budget, func(ctx context.Context) (int, error) {
+		return renewScript.Eval(ctx, b.fleet.Redis, keys, b.token, LeaseTime.Milliseconds()).Int()
+	})
 }
 
-func (l *Lease) key() string { return l.fleet.key("lease:" + l.name) }
-
-// Watch signals when the named lease is released after a refused Acquire. Call
-// it before Acquire. A lease that expires gives no signal.
-func (f *Fleet) Watch(name string) (released <-chan struct{}, stop func()) {
-	return f.watchers.add(name)
-}
-
-type watchers struct {
-	mu     sync.Mutex // guards byName
-	byName map[string]map[chan struct{}]bool
-}
-
-func (w *watchers) add(name string) (<-chan struct{}, func()) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.byName[name] == nil {
-		w.byName[name] = map[chan struct{}]bool{}
+func (f *Fleet) release(ctx context.Context, client redis.Scripter, leases []*Lease) {
+	if len(leases) == 0 {
+		return
 	}
-	signal := make(chan struct{}, 1)
-	w.byName[name][signal] = true
-	return signal, func() {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		if delete(w.byName[name], signal); len(w.byName[name]) == 0 {
-			delete(w.byName, name)
-		}
+	keys, args := []string{f.key("released")}, []any{}
+	for _, l := range leases {
+		keys, args = append(keys, f.leaseKey(l.name)), append(args, l.batch.token, l.name)
 	}
+	releaseScript.Eval(ctx, client, keys, args...)
 }
 
-func (w *watchers) wake(name string) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for signal := range w.byName[name] {
-		select {
-		case signal <- struct{}{}:
-		default:
-		}
-	}
-}
+func (f *Fleet) leaseKey(name string) string { return f.key("lease:" + name) }

@@ -11,9 +11,9 @@ import (
 // try asks for the lease "job", and returns nil if it is refused.
 func (m *member) try(t *testing.T, tags []tag.Tag) *Lease {
 	t.Helper()
-	l, err := m.Acquire(ample(), "job", tags)
+	grants, err := m.Claim(t.Context(), ample(), []Request{{Name: "job", Tags: tags}})
 	must(t, err)
-	return l
+	return grants[0].Lease
 }
 
 func (m *member) acquire(t *testing.T, tags []tag.Tag) *Lease {
@@ -28,7 +28,7 @@ func (m *member) acquire(t *testing.T, tags []tag.Tag) *Lease {
 func (m *member) wantRefused(t *testing.T, tags []tag.Tag) {
 	t.Helper()
 	if l := m.try(t, tags); l != nil {
-		l.Release()
+		l.Release(t.Context())
 		t.Fatal("the lease was granted twice")
 	}
 }
@@ -41,7 +41,7 @@ func TestOneOfManyGetsTheLeaseStampedWithTheHead(t *testing.T) {
 	var wg sync.WaitGroup
 	for i := range cap(granted) {
 		wg.Go(func() {
-			l, err := []*member{p.a, p.b}[i%2].Acquire(ample(), "job", red)
+			l, err := []*member{p.a, p.b}[i%2].Acquire(t.Context(), ample(), "job")
 			if err != nil {
 				t.Error(err)
 			} else if l != nil {
@@ -57,14 +57,14 @@ func TestOneOfManyGetsTheLeaseStampedWithTheHead(t *testing.T) {
 	if l.Stamp != head {
 		t.Errorf("stamp = %v, want %v", l.Stamp, head)
 	}
-	l.Release()
-	p.b.acquire(t, red).Release()
+	l.Release(t.Context())
+	p.b.acquire(t, red).Release(t.Context())
 }
 
 func TestLivingHolderKeepsTheLease(t *testing.T) {
 	p := newPair(t)
 	l := p.a.acquire(t, nil)
-	defer l.Release()
+	defer l.Release(t.Context())
 	until := time.Now().Add(LeaseTime * 3 / 2)
 	eventually(t, "the first term to pass", func() bool {
 		p.b.wantRefused(t, nil)
@@ -78,19 +78,19 @@ func TestLeaseOfASilentHolderExpiresAndIsNoLongerItsToRelease(t *testing.T) {
 	p.proxy.Cut()
 	var l *Lease
 	eventually(t, "the lease to expire", func() bool { l = p.a.try(t, nil); return l != nil })
-	defer l.Release()
+	defer l.Release(t.Context())
 	p.restore(t)
 	eventually(t, "the circuit to close", p.b.Link.Up)
-	old.Release()
+	old.Release(t.Context())
 	p.b.wantRefused(t, nil)
 }
 
 func TestOnlyTheOwnerRenews(t *testing.T) {
 	p := newPair(t)
 	l, client := p.a.acquire(t, nil), p.server.Client()
-	defer l.Release()
-	must(t, renewScript.Run(t.Context(), client, []string{l.key()}, "another token", time.Hour.Milliseconds()).Err())
-	if ttl := client.PTTL(t.Context(), l.key()).Val(); ttl <= 0 || ttl > LeaseTime {
+	defer l.Release(t.Context())
+	must(t, renewScript.Run(t.Context(), client, []string{p.a.leaseKey("job")}, "another token", time.Hour.Milliseconds()).Err())
+	if ttl := client.PTTL(t.Context(), p.a.leaseKey("job")).Val(); ttl <= 0 || ttl > LeaseTime {
 		t.Errorf("the lease has %v left", ttl)
 	}
 }
@@ -98,9 +98,9 @@ func TestOnlyTheOwnerRenews(t *testing.T) {
 func TestRepeatedRequestIsNotRefusedByItsOwnLease(t *testing.T) {
 	p := newPair(t)
 	l := p.a.acquire(t, nil)
-	defer l.Release()
-	keys := []string{p.a.key("log"), l.key()}
-	stamp, err := stampOf(acquireScript.Run(t.Context(), p.a.Redis, keys, 0, l.token, LeaseTime.Milliseconds(), 0).Uint64Slice())
+	defer l.Release(t.Context())
+	keys := []string{p.a.key("log"), p.a.leaseKey("job")}
+	stamp, err := stampOf(acquireScript.Run(t.Context(), p.a.Redis, keys, 0, l.batch.token, LeaseTime.Milliseconds(), 0).Uint64Slice())
 	if err != nil || stamp != l.Stamp {
 		t.Errorf("the repeat got %v, %v; want %v", stamp, err, l.Stamp)
 	}
@@ -114,8 +114,8 @@ func TestInvalidationSupersedesTheLeaseOfItsTag(t *testing.T) {
 
 	p.b.publish(t, Message{Tags: red})
 	l := p.b.acquire(t, red)
-	defer l.Release()
-	old.Release()
+	defer l.Release(t.Context())
+	old.Release(t.Context())
 	p.a.catchUp(t)
 	p.a.wantRefused(t, red)
 	p.a.wantValid(t, l.Stamp, red)
@@ -125,9 +125,9 @@ func TestInvalidationSupersedesTheLeaseOfItsTag(t *testing.T) {
 func TestNewEpochSupersedesEveryLease(t *testing.T) {
 	p := newPair(t)
 	old := p.a.acquire(t, nil)
-	defer old.Release()
+	defer old.Release(t.Context())
 	must(t, p.server.Client().Del(t.Context(), p.a.key("log")).Err())
-	p.b.acquire(t, nil).Release()
+	p.b.acquire(t, nil).Release(t.Context())
 }
 
 func TestReleaseWakesThoseWhoWatchThatLease(t *testing.T) {
@@ -140,7 +140,7 @@ func TestReleaseWakesThoseWhoWatchThatLease(t *testing.T) {
 		if len(released) > 0 {
 			t.Fatal("woken before the release")
 		}
-		l.Release()
+		l.Release(t.Context())
 		eventually(t, "the watcher to wake", func() bool { return len(released) > 0 })
 		if len(other) > 0 {
 			t.Error("the watcher of another lease woke")
@@ -160,7 +160,7 @@ func TestReleaseWakesThoseWhoWatchThatLease(t *testing.T) {
 func TestAcquireReportsThatRedisIsAway(t *testing.T) {
 	p := newPair(t)
 	p.cut(t)
-	if l, err := p.b.Acquire(ample(), "job", nil); l != nil || err == nil {
+	if l, err := p.b.Acquire(t.Context(), ample(), "job"); l != nil || err == nil {
 		t.Errorf("lease = %v, error = %v", l, err)
 	}
 }

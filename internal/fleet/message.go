@@ -39,7 +39,7 @@ func Invalidations(tags []tag.Tag) []Message {
 // A record is a message as read from the log.
 type record struct {
 	Message
-	stamp  Stamp
+	stamp  tag.Stamp
 	sender uint64
 }
 

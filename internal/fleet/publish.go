@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/breakwater/breakwater/internal/link"
+	"github.com/breakwater/breakwater/internal/tag"
 )
 
 // ErrPending reports a change that holds on this instance but has not reached Redis.
@@ -13,13 +14,13 @@ var ErrPending = errors.New("applied on this instance only; the others follow wh
 
 // Publish invalidates the messages' tags in memory and appends the messages to
 // the log. What Redis does not take within budget is retried until it does.
-func (f *Fleet) Publish(budget *link.Budget, messages ...Message) error {
+func (f *Fleet) Publish(ctx context.Context, budget *link.Budget, messages ...Message) error {
 	// While the tags are held, memory cannot be refilled with them from Redis.
 	f.debts.hold(messages)
 	for _, m := range messages {
 		f.Memory.Invalidate(m.Tags)
 	}
-	head, err := link.Call(f.Link, budget, f.appender(messages))
+	head, err := link.Call(ctx, f.Link, budget, f.appender(messages))
 	if err != nil {
 		f.debts.owe(messages)
 		return fmt.Errorf("%w: %w", ErrPending, err)
@@ -32,26 +33,26 @@ func (f *Fleet) Publish(budget *link.Budget, messages ...Message) error {
 func (f *Fleet) Pending() int { return f.debts.count() }
 
 // appender returns the call that appends messages and yields the log's head.
-func (f *Fleet) appender(messages []Message) func(context.Context) (Stamp, error) {
+func (f *Fleet) appender(messages []Message) func(context.Context) (tag.Stamp, error) {
 	args := []any{f.Position().Count} // go-redis takes script arguments as any
 	for _, m := range messages {
 		args = append(args, m.encode(f.self))
 	}
-	return func(ctx context.Context) (Stamp, error) {
+	return func(ctx context.Context) (tag.Stamp, error) {
 		return stampOf(appendScript.Run(ctx, f.Redis, []string{f.key("log")}, args...).Uint64Slice())
 	}
 }
 
 // stampOf reads a script's reply. An empty one gives the zero stamp.
-func stampOf(reply []uint64, err error) (Stamp, error) {
+func stampOf(reply []uint64, err error) (tag.Stamp, error) {
 	if len(reply) < 2 {
-		return Stamp{}, err
+		return tag.Stamp{}, err
 	}
-	return Stamp{Epoch: reply[0], Count: reply[1]}, err
+	return tag.Stamp{Epoch: reply[0], Count: reply[1]}, err
 }
 
 // settle records that Redis took messages, without waiting to read them back.
-func (f *Fleet) settle(messages []Message, head Stamp) {
+func (f *Fleet) settle(messages []Message, head tag.Stamp) {
 	if !f.receipts.add(messages, head.Epoch) {
 		f.debts.owe(messages)
 		return

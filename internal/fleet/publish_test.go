@@ -10,7 +10,7 @@ import (
 
 func (m *member) owe(t *testing.T, messages ...Message) {
 	t.Helper()
-	if err := m.Publish(spent(), messages...); !errors.Is(err, ErrPending) {
+	if err := m.Publish(t.Context(), spent(), messages...); !errors.Is(err, ErrPending) {
 		t.Fatalf("error = %v, want ErrPending", err)
 	}
 }
@@ -32,7 +32,7 @@ func TestWhatRedisDidNotTakeAppliesHereAndIsRetried(t *testing.T) {
 	p := newPair(t)
 	before := p.a.Position()
 	p.cut(t)
-	if err := p.b.Publish(ample(), Message{Tags: red}); !errors.Is(err, ErrPending) {
+	if err := p.b.Publish(t.Context(), ample(), Message{Tags: red}); !errors.Is(err, ErrPending) {
 		t.Fatalf("error = %v, want ErrPending", err)
 	}
 	if got := p.b.heard().tags; !slices.Equal(got, red) {

@@ -39,34 +39,58 @@ for i = 2, #ARGV do append(ARGV[i]) end
 return {epoch, count}
 `)
 
-// acquireScript takes the lease KEYS[2] for the token ARGV[2] and ARGV[3]
-// milliseconds, and returns its stamp; it returns nothing if another holds it.
-// A holder stamped before the count ARGV[4] is loading invalidated data, and
-// loses the lease. So does our own token, which a client's retry can leave.
+// The lease scripts are sent whole, with EVAL. In a pipeline, a NOSCRIPT reply
+// would come too late to keep the commands in order, and cost a round trip.
+
+// acquireScript tries the leases KEYS[2:] for the token ARGV[2] and ARGV[3]
+// milliseconds. It returns the log's head, and then an outcome for each lease.
+// The holder of KEYS[i] loses it if stamped before the count ARGV[i+2], since it
+// is loading invalidated data. So does our own token, which a retry can leave.
 var acquireScript = redis.NewScript(prelude + `
-local held = redis.call('HMGET', KEYS[2], 'token', 'count')
-if held[1] and held[1] ~= ARGV[2] and tonumber(held[2]) >= math.max(epoch, tonumber(ARGV[4])) then
-	redis.call('HSET', KEYS[2], 'awaited', 1)
-	return {}
+local reply = {epoch, count}
+for i = 2, #KEYS do
+	local token, stamp = unpack(redis.call('HMGET', KEYS[i], 'token', 'count'))
+	if token and token ~= ARGV[2] and tonumber(stamp) >= math.max(epoch, tonumber(ARGV[i + 2])) then
+		redis.call('HSET', KEYS[i], 'awaited', 1)
+		reply[i + 1] = 0
+	else
+		redis.call('HSET', KEYS[i], 'token', ARGV[2], 'count', text(count))
+		redis.call('PEXPIRE', KEYS[i], ARGV[3])
+		reply[i + 1] = stamp and 2 or 1
+	end
 end
-redis.call('HSET', KEYS[2], 'token', ARGV[2], 'count', text(count))
-redis.call('PEXPIRE', KEYS[2], ARGV[3])
-return {epoch, count}
+return reply
 `)
 
-// renewScript extends the lease KEYS[1] by ARGV[2] milliseconds, if the token
-// ARGV[1] still holds it.
+// Outcomes of acquireScript.
+const (
+	leaseHeld      = 0
+	leaseGranted   = 1
+	leaseInherited = 2 // granted, within moments of another holder
+)
+
+// renewScript extends by ARGV[2] milliseconds the leases in KEYS that the token
+// ARGV[1] still holds.
 var renewScript = redis.NewScript(`
-if redis.call('HGET', KEYS[1], 'token') ~= ARGV[1] then return 0 end
-return redis.call('PEXPIRE', KEYS[1], ARGV[2])
+for _, key in ipairs(KEYS) do
+	if redis.call('HGET', key, 'token') == ARGV[1] then redis.call('PEXPIRE', key, ARGV[2]) end
+end
+return 0
 `)
 
-// releaseScript ends the lease KEYS[1] if the token ARGV[1] holds it. If anyone
-// waits, it announces the lease's name ARGV[2] on the stream KEYS[2].
+// releaseScript ends each lease KEYS[i], from the second, if the token
+// ARGV[2i-3] holds it. If anyone waits, it announces the name ARGV[2i-2] on the
+// stream KEYS[1]. A key without a token stays for a moment, to tell the next
+// holder that it had a predecessor.
 var releaseScript = redis.NewScript(`
-local held = redis.call('HMGET', KEYS[1], 'token', 'awaited')
-if held[1] ~= ARGV[1] then return 0 end
-redis.call('DEL', KEYS[1])
-if held[2] then redis.call('XADD', KEYS[2], 'MAXLEN', '~', 1024, '*', 'l', ARGV[2]) end
-return 1
+for i = 2, #KEYS do
+	local token, awaited = unpack(redis.call('HMGET', KEYS[i], 'token', 'awaited'))
+	if token == ARGV[2 * i - 3] then
+		redis.call('DEL', KEYS[i])
+		redis.call('HSET', KEYS[i], 'count', 0)
+		redis.call('PEXPIRE', KEYS[i], 250)
+		if awaited then redis.call('XADD', KEYS[1], 'MAXLEN', '~', 1024, '*', 'l', ARGV[2 * i - 2]) end
+	end
+end
+return 0
 `)

@@ -8,6 +8,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/breakwater/breakwater/internal/link"
+	"github.com/breakwater/breakwater/internal/tag"
 )
 
 // ErrLost reports that the log no longer holds every message since a stamp.
@@ -17,7 +18,7 @@ var ErrLost = errors.New("the log no longer reaches back that far")
 // in the order of the log. Its methods run on the goroutine that follows the
 // log, and must be quick.
 type Subscriber interface {
-	Receive(at Stamp, body []byte)
+	Receive(at tag.Stamp, body []byte)
 	// Lost says that messages may have been missed for good.
 	Lost()
 }
@@ -31,7 +32,7 @@ func (f *Fleet) Subscribe(topic string, s Subscriber) {
 
 // Replay hands receive every message of a topic from after the stamp to the end
 // of the log, or fails.
-func (f *Fleet) Replay(ctx context.Context, topic string, after Stamp, receive func(at Stamp, body []byte)) error {
+func (f *Fleet) Replay(ctx context.Context, topic string, after tag.Stamp, receive func(at tag.Stamp, body []byte)) error {
 	// The heartbeat also makes Redis notice if it has lost data.
 	head, err := link.Upkeep(ctx, f.Link, upkeepTimeout, f.appender(nil))
 	if err != nil {

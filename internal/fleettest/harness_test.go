@@ -342,8 +342,16 @@ type afterCommand func(redis.Cmder)
 
 func (afterCommand) DialHook(next redis.DialHook) redis.DialHook { return next }
 
-func (afterCommand) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return next
+func (f afterCommand) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []redis.Cmder) error {
+		err := next(ctx, cmds)
+		for _, cmd := range cmds {
+			if cmd.Err() == nil {
+				f(cmd)
+			}
+		}
+		return err
+	}
 }
 
 func (f afterCommand) ProcessHook(next redis.ProcessHook) redis.ProcessHook {

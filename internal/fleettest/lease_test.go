@@ -24,7 +24,7 @@ func refusals(client *redis.Client) <-chan time.Time {
 		if !ok || !leaseKey.MatchString(cmd.String()) {
 			return
 		}
-		if reply, err := script.Slice(); err == nil && len(reply) == 0 {
+		if reply, err := script.Int64Slice(); err == nil && len(reply) == 3 && reply[2] == 0 {
 			select {
 			case refused <- time.Now():
 			default:

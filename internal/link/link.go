@@ -68,8 +68,8 @@ func (l *Link) Up() bool { return !l.down.Load() }
 // Call runs fn for a request and takes the time spent out of budget. Any error
 // but a [Refusal] counts against the store, so fn must turn a plain miss into a
 // value. Because fn may outlive the call, it must not touch memory that the
-// caller reuses.
-func Call[T any](l *Link, budget *Budget, fn func(context.Context) (T, error)) (T, error) {
+// caller reuses. fn gets ctx's values; the end of ctx does not cancel it.
+func Call[T any](ctx context.Context, l *Link, budget *Budget, fn func(context.Context) (T, error)) (T, error) {
 	var zero T
 	if *budget <= 0 {
 		return zero, ErrSlow
@@ -78,7 +78,7 @@ func Call[T any](l *Link, budget *Budget, fn func(context.Context) (T, error)) (
 		return zero, ErrDown
 	}
 	start, allowed := time.Now(), time.Duration(*budget)
-	value, err := run(context.Background(), l.calls, allowed, fn)
+	value, err := run(context.WithoutCancel(ctx), l.calls, allowed, fn)
 	*budget -= Budget(time.Since(start))
 	if isRefusal(err) {
 		l.refused(err)

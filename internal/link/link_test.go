@@ -46,7 +46,7 @@ func quiet() *Link { return New("redis", slog.New(slog.DiscardHandler)) }
 // call makes a call for a request with a whole budget.
 func call(l *Link, fn remote) error {
 	budget := Budget(allowance)
-	_, err := Call(l, &budget, fn)
+	_, err := Call(context.Background(), l, &budget, fn)
 	return err
 }
 
@@ -79,14 +79,14 @@ func TestCallsOfOneRequestShareItsBudget(t *testing.T) {
 		defer close(thaw)
 		l, budget, start := quiet(), Budget(allowance), time.Now()
 
-		value, err := Call(l, &budget, func(context.Context) (int, error) {
+		value, err := Call(context.Background(), l, &budget, func(context.Context) (int, error) {
 			time.Sleep(20 * time.Millisecond)
 			return 42, nil
 		})
 		if value != 42 || err != nil || budget != Budget(30*time.Millisecond) {
 			t.Fatalf("Call = %d, %v, leaving %v; want 42, leaving 30ms", value, err, time.Duration(budget))
 		}
-		_, err = Call(l, &budget, frozen(thaw))
+		_, err = Call(context.Background(), l, &budget, frozen(thaw))
 		want(t, err, ErrSlow)
 		if spent := time.Since(start); spent != allowance {
 			t.Errorf("the request spent %v; want %v", spent, allowance)
@@ -99,7 +99,7 @@ func TestSpentBudgetNeitherCallsNorBlamesTheStore(t *testing.T) {
 		l := quiet()
 		var calls atomic.Int32
 		for range 2 * tripAfter {
-			_, err := Call(l, new(Budget), counted(&calls, answer))
+			_, err := Call(context.Background(), l, new(Budget), counted(&calls, answer))
 			want(t, err, ErrSlow)
 		}
 		synctest.Wait()
@@ -141,7 +141,7 @@ func TestOpenCircuitCostsNothing(t *testing.T) {
 		l, budget := quiet(), Budget(allowance)
 		trip(t, l)
 		var calls atomic.Int32
-		_, err := Call(l, &budget, counted(&calls, answer))
+		_, err := Call(context.Background(), l, &budget, counted(&calls, answer))
 		want(t, err, ErrDown)
 		if calls.Load() != 0 || budget != Budget(allowance) {
 			t.Errorf("made %d calls, leaving %v", calls.Load(), time.Duration(budget))

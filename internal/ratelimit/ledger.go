@@ -67,7 +67,7 @@ func (l *ledger) claim(c claim, budget *link.Budget) (grant, error) {
 	// The text may lie in memory that is reused once the request ends, which the
 	// call can outlast.
 	key, id := l.locate(c.who, c.quota)
-	return link.Call(l.link, budget, func(ctx context.Context) (grant, error) {
+	return link.Call(context.Background(), l.link, budget, func(ctx context.Context) (grant, error) {
 		reply, err := l.script.Run(ctx, l.client, []string{key},
 			id, c.quota.limit, c.quota.period, c.need, c.want, c.used, c.left).Int64Slice()
 		if err != nil {

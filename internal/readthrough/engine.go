@@ -229,7 +229,7 @@ func (e *Engine) Alone(ctx context.Context, j Job) Result {
 	defer e.mu.Unlock()
 	e.learn(f.id, r)
 	if r.Kind == Stored && e.ctx.Err() == nil {
-		e.tasks.Go(func() { f.publish(r) })
+		e.tasks.Go(func() { f.publish(r, nil) })
 	}
 	return r
 }

@@ -326,7 +326,7 @@ func TestRefreshLoadsOnceAndOnlyWhatIsDueOrDoubted(t *testing.T) {
 		r.finish(stored("v2"))
 		r.wantBody(r.ask(), "v2")
 
-		r.chain.Doubt()
+		r.chain.MarkStale()
 		r.refresh()
 		r.wantLoads(3)
 	})

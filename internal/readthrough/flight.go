@@ -2,12 +2,12 @@ package readthrough
 
 import (
 	"context"
-	"encoding/base64"
 	"time"
 
 	"github.com/breakwater/breakwater/internal/chain"
 	"github.com/breakwater/breakwater/internal/entry"
 	"github.com/breakwater/breakwater/internal/fleet"
+	"github.com/breakwater/breakwater/internal/tag"
 )
 
 // leasePoll is how often a waiter looks for a lease that ended unannounced.
@@ -70,9 +70,6 @@ func (f *flight) prepare() (accepted bool) {
 func (f *flight) fly() {
 	defer f.engine.tasks.Done()
 	lease, r, settled := f.contend()
-	if lease != nil {
-		defer lease.Release()
-	}
 	if !settled {
 		tick := f.engine.chain.Now()
 		stamp := f.engine.chain.Stamp(tick, f.Tags)
@@ -83,7 +80,9 @@ func (f *flight) fly() {
 	}
 	f.Origin.Landed(f.land(r), f.leaseWait)
 	if !settled {
-		f.publish(r)
+		f.publish(r, lease)
+	} else if lease != nil {
+		lease.Release(f.engine.ctx)
 	}
 }
 
@@ -106,28 +105,20 @@ func (f *flight) contend() (lease *fleet.Lease, r Result, settled bool) {
 			return nil, Result{Kind: Refused, Err: err}, true
 		}
 	}
-	name := f.name()
-	released, unwatch := c.Fleet.Watch(name)
+	released, unwatch := c.Fleet.Watch(chain.Name(f.Key))
 	defer unwatch()
 
 	start, budget := time.Now(), *f.Budget
 	for c.Shared(f.Tags) {
-		var err error
-		if lease, err = c.Fleet.Acquire(f.Budget, name, f.Tags); err != nil {
-			break
-		}
-		if lease != nil { // the last holder may have stored since we looked
-			r, settled = f.look()
-			break
-		}
-		if !f.wait(released, f.Patience-time.Since(start)) {
+		tick, now := c.Now(), time.Now().UnixMilli()
+		claim := c.Claim(f.engine.ctx, f.Budget, f.keys(), now)[0]
+		lease = claim.Lease
+		r, settled = f.choose(c.Get(f.Key, now, new(chain.Scratch)), claim.Found, tick, now)
+		if settled || !claim.Held || !f.wait(released, f.Patience-time.Since(start)) {
 			break
 		}
 		// Redis is answering, so this time went on the holder, not on Redis.
 		f.leaseWait, *f.Budget = time.Since(start), budget
-		if r, settled = f.look(); settled {
-			break
-		}
 	}
 	return lease, r, settled
 }
@@ -154,12 +145,17 @@ func (f *flight) look() (Result, bool) {
 	c := f.engine.chain
 	tick, now := c.Now(), time.Now().UnixMilli()
 	found := c.Get(f.Key, now, new(chain.Scratch))
-	if !f.satisfies(found, now) {
-		fetched := c.Fetch(f.Budget, f.name(), f.Tags, now)
-		if fetched.Entry != nil && (found.Entry == nil || found.Doubted || fetched.Fresh > found.Fresh) {
-			found = fetched
-			c.Put(f.Key, found.Entry, tick, now)
-		}
+	var fetched chain.Found
+	if !f.satisfies(found, now) && c.Remote() {
+		fetched = c.Fetch(f.engine.ctx, f.Budget, f.keys(), now)[0]
+	}
+	return f.choose(found, fetched, tick, now)
+}
+
+func (f *flight) choose(found, fetched chain.Found, tick chain.Tick, now int64) (Result, bool) {
+	if fetched.Entry != nil && (found.Entry == nil || found.MaybeStale || fetched.Fresh > found.Fresh) {
+		found = fetched
+		f.engine.chain.Put(f.Key, found.Entry, tick, now)
 	}
 	f.old = found.Entry
 	return Result{Kind: Stored, Entry: found.Entry, Tier: found.Tier, tick: tick}, f.satisfies(found, now)
@@ -167,7 +163,7 @@ func (f *flight) look() (Result, bool) {
 
 func (f *flight) satisfies(found chain.Found, now int64) bool {
 	switch {
-	case found.Entry == nil || found.Doubted:
+	case found.Entry == nil || found.MaybeStale:
 		return false
 	case f.refresh:
 		return now < found.Refresh
@@ -176,7 +172,7 @@ func (f *flight) satisfies(found chain.Found, now int64) bool {
 }
 
 // load calls the origin and brings memory up to date with its answer.
-func (f *flight) load(ctx context.Context, tick chain.Tick, stamp fleet.Stamp) Result {
+func (f *flight) load(ctx context.Context, tick chain.Tick, stamp tag.Stamp) Result {
 	r := f.Origin.Load(ctx, f.old)
 	r.Led, r.tick = true, tick
 	switch {
@@ -209,15 +205,13 @@ func (f *flight) land(r Result) int {
 }
 
 // publish brings the tiers outside the process up to date with a load.
-func (f *flight) publish(r Result) {
+func (f *flight) publish(r Result, lease *fleet.Lease) {
 	c := f.engine.chain
-	written := r.Kind == Stored && c.Share(f.name(), r.Entry, time.Now().UnixMilli())
-	if !written && f.outdates(r) && c.Current(r.tick, f.old.Tags) {
-		c.Retract(f.name())
+	w := chain.Write{Name: chain.Name(f.Key), Retract: f.outdates(r) && c.Current(r.tick, f.old.Tags), Lease: lease}
+	if r.Kind == Stored {
+		w.Entry = r.Entry
 	}
+	c.Store(f.engine.ctx, []chain.Write{w}, time.Now().UnixMilli())
 }
 
-// name is the key outside the process, free of any client's text.
-func (f *flight) name() string {
-	return string(base64.RawURLEncoding.AppendEncode(make([]byte, 0, 64), f.id[:]))
-}
+func (f *flight) keys() []chain.Key { return []chain.Key{{Name: chain.Name(f.Key), Tags: f.Tags}} }

@@ -14,6 +14,11 @@ import (
 // way they are derived is part of the entry format.
 type Tag uint64
 
+// Stamp is a position in the fleet's log of invalidations. An epoch begins
+// whenever Redis may have lost data, and is named for its first count. Counts
+// rise across epochs too.
+type Stamp struct{ Epoch, Count uint64 }
+
 // Named returns the tag that a policy, a handler or a caller spelled out.
 func Named(name string) Tag { return hash("tag:" + name) }
 
