@@ -5,6 +5,10 @@ import (
 	"time"
 )
 
+// patience bounds every wait in this package. It is long because it only
+// matters on a machine that is badly overloaded.
+const patience = 30 * time.Second
+
 // Eventually polls cond until it holds, and fails the test if timeout passes
 // first. The failure reads "timed out waiting for " and then what.
 func Eventually(tb testing.TB, timeout time.Duration, what string, cond func() bool) {

@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/breakwater/breakwater/internal/proctest"
 )
 
 // Proxy is a TCP relay that stands for the network between one instance and a
@@ -26,7 +28,7 @@ func NewProxy(tb testing.TB, addr string) *Proxy {
 	tb.Helper()
 	p := &Proxy{tb: tb, target: addr, flowing: make(chan struct{})}
 	close(p.flowing)
-	err := onFreePort(func(port int) error {
+	err := proctest.OnFreePort(func(port int) error {
 		p.addr = address(port)
 		return p.listen()
 	})

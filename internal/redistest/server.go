@@ -8,7 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -17,7 +19,13 @@ import (
 	"testing"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/breakwater/breakwater/internal/proctest"
 )
+
+const host = "127.0.0.1"
+
+func address(port int) string { return net.JoinHostPort(host, strconv.Itoa(port)) }
 
 // Server is one Redis server, which keeps its address across restarts. When a
 // method cannot do its job it fails the test, or panics if the server came
@@ -29,7 +37,7 @@ type Server struct {
 	busPort int // where a cluster node talks to the others
 
 	mu      sync.Mutex // guards the fields below
-	process *process
+	process *proctest.Process
 	control *redis.Client // for our own commands; lives as long as process
 	probes  int64         // INFO commands that we have sent to process
 	clients []*redis.Client
@@ -78,8 +86,8 @@ func start(tb testing.TB, sp spec) *Server {
 
 func launch(sp spec) (*Server, error) {
 	s := &Server{spec: sp}
-	err := onFreePort(func(port int) error {
-		s.port, s.busPort = port, randomPort()
+	err := proctest.OnFreePort(func(port int) error {
+		s.port, s.busPort = port, proctest.RandomPort()
 		return s.boot()
 	})
 	if err != nil {
@@ -113,7 +121,7 @@ func (s *Server) boot() error {
 	if s.sentinel {
 		ready = "Sentinel ID is"
 	}
-	p, err := spawn(s.dir, s.program, s.commandLine(), ready)
+	p, err := proctest.Start(s.dir, exec.Command(s.program, s.commandLine()...), ready)
 	if err != nil {
 		return err
 	}
@@ -158,7 +166,7 @@ func (s *Server) Kill() {
 
 func (s *Server) kill() {
 	_ = s.control.Close() // fails only on a second kill
-	s.process.kill()
+	s.process.Stop(os.Kill)
 }
 
 // Restart kills the server if it runs, and starts it again with no data.
@@ -195,7 +203,7 @@ func (s *Server) Thaw() { s.signal(syscall.SIGCONT) }
 func (s *Server) signal(sig syscall.Signal) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.must("send "+sig.String(), s.process.cmd.Process.Signal(sig))
+	s.must("send "+sig.String(), s.process.Signal(sig))
 }
 
 // Flush deletes every key.

@@ -1,8 +1,8 @@
 //go:build !linux
 
-package redistest
+package proctest
 
 import "syscall"
 
 // dieWithParent can ask for nothing here: only cleanup ends a server.
-func dieWithParent() *syscall.SysProcAttr { return nil }
+func dieWithParent(*syscall.SysProcAttr) {}
