@@ -45,6 +45,7 @@ type Filter struct {
 
 	_                        [64]byte // keeps writes off the cache line that lookups read
 	rejected, falsePositives atomic.Uint64
+	scanned                  atomic.Uint64 // ids that the scan under way has read
 
 	mu       sync.Mutex // guards the fields below, and orders changes to tables
 	current  *table     // nil until the first is built

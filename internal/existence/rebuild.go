@@ -102,6 +102,7 @@ func (f *Filter) scan(ctx context.Context, leased tag.Stamp) error {
 
 // readIDs runs the user's Scan into a filter, and counts its ids.
 func (f *Filter) readIDs(ctx context.Context, into *bloom.Filter) (ids int, err error) {
+	defer f.scanned.Store(0)
 	defer func() {
 		if p := recover(); p != nil {
 			f.host.Logger.Error("existence filter's Scan panicked", "panic", p, "stack", string(debug.Stack()))
@@ -117,6 +118,7 @@ func (f *Filter) readIDs(ctx context.Context, into *bloom.Filter) (ids int, err 
 		}
 		into.Add(bloom.Hash(id))
 		ids++
+		f.scanned.Add(1)
 	}
 	return ids, nil
 }

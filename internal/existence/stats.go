@@ -20,6 +20,7 @@ type Stats struct {
 
 	Rebuilds    uint64
 	Scans       uint64
+	Scanned     uint64
 	LastRebuild time.Time
 	LastError   string
 }
@@ -46,6 +47,7 @@ func (f *Filter) Stats() Stats {
 		FalsePositives: f.falsePositives.Load(),
 		Rebuilds:       f.rebuilds,
 		Scans:          f.scans,
+		Scanned:        f.scanned.Load(),
 	}
 	if missing := s.FalsePositives + s.Rejected; missing > 0 {
 		s.ObservedFalsePositiveRate = float64(s.FalsePositives) / float64(missing)

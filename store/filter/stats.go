@@ -34,6 +34,8 @@ type Stats struct {
 	Rebuilds uint64 `json:"rebuilds"`
 	// Scans counts this instance's calls of Config.Scan, failed ones included.
 	Scans uint64 `json:"scans"`
+	// Scanned counts the ids that the scan under way has read. It is zero between scans.
+	Scanned uint64 `json:"scanned"`
 	// LastRebuild is when the scan now in use ended, on whichever instance.
 	LastRebuild time.Time `json:"last_rebuild,omitzero"`
 	// LastError says why the latest scan failed. A rebuild clears it.
