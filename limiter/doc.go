@@ -6,9 +6,10 @@
 // ulule/limiter, or "5-10s" with any Go duration of a millisecond or more. A
 // malformed rule is reported when its pipeline is built.
 //
-// Windows are fixed. A client's window opens with its first request, so up to
-// twice the limit can pass in a short time around the end of one. Refused
-// requests do not count, and do not prolong the window.
+// By default a client's window is fixed, and opens with its first request, so up to
+// twice the limit can pass in a short time around the end of one;
+// [Rule.Sliding] prevents that. Refused requests do not count, and do not
+// prolong the window.
 //
 // # Several rules
 //

@@ -6,6 +6,9 @@ import (
 	"net/http"
 	"net/http/httptest"
 
+	ulule "github.com/ulule/limiter/v3"
+	"github.com/ulule/limiter/v3/drivers/store/memory"
+
 	"github.com/breakwater/breakwater/adapters/httpguard"
 	"github.com/breakwater/breakwater/limiter"
 	"github.com/breakwater/breakwater/middleware"
@@ -42,4 +45,35 @@ func ExampleRule_RateFrom() {
 	// Output:
 	// free 60
 	// pro 600
+}
+
+func ExampleRule_Store() {
+	store := memory.NewStoreWithOptions(ulule.StoreOptions{Prefix: "shop"}) // or the one that you have
+
+	limits := []limiter.Rule{
+		limiter.PerIP("100-S").Sliding(),
+		limiter.PerHeader("X-API-Key", "2-H").Store(store),
+	}
+
+	guard, err := middleware.New(middleware.Config{})
+	if err != nil {
+		panic(err)
+	}
+	defer guard.Close()
+	api, err := guard.Pipeline("api", middleware.Policy{Limits: limits})
+	if err != nil {
+		panic(err)
+	}
+	handler := httpguard.Middleware(api)(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+
+	for range 3 {
+		w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/", nil)
+		r.Header.Set("X-API-Key", "k")
+		handler.ServeHTTP(w, r)
+		fmt.Println(w.Code)
+	}
+	// Output:
+	// 200
+	// 200
+	// 429
 }

@@ -3,6 +3,8 @@ package limiter
 import (
 	"net/http"
 
+	ulule "github.com/ulule/limiter/v3"
+
 	"github.com/breakwater/breakwater/internal/ratelimit"
 )
 
@@ -42,7 +44,7 @@ func PerRoute(rate string) Rule { return Rule(ratelimit.PerRoute(rate)) }
 // Shared returns a copy of r that counts across all instances, through Redis.
 // They must list the policy's rules in the same order.
 //
-// While Redis answers within the request's budget, the fleet passes no more
+// While Redis replies within the request's budget, the fleet passes no more
 // than the limit in a window. A limit of up to 100 is exact, and costs a call
 // to Redis for each request that passes. Under a larger one, a busy instance
 // takes quota in batches, of about a second's demand and at most a quarter of
@@ -53,9 +55,32 @@ func PerRoute(rate string) Rule { return Rule(ratelimit.PerRoute(rate)) }
 // Batches save calls for busy keys, such as a route; a key that gets only a few
 // requests a second still costs a call for most of them.
 //
-// Without Redis, or while it is away, each instance applies the whole limit by
+// Without Redis, or while it is unavailable, each instance applies the whole limit by
 // itself.
 func (r Rule) Shared() Rule { return Rule(ratelimit.Rule(r).Shared()) }
+
+// Sliding returns a copy of r that passes no more than the limit in any span of
+// one period, so that there is no double burst at the end of a window.
+//
+// A limit of up to 16 is exact. Under a larger one requests are remembered in
+// groups, and a client may be refused once it has passed seven eighths of the
+// limit within the last period.
+//
+// With [Rule.Shared] the limit holds for the fleet. Quota is not taken in
+// batches, so each request that passes waits for a call to Redis, which
+// concurrent requests of one client share.
+func (r Rule) Sliding() Rule { return Rule(ratelimit.Rule(r).Sliding()) }
+
+// Store returns a copy of r that counts in a store of github.com/ulule/limiter/v3,
+// under keys of its own. It cannot be combined with Shared or Sliding. Instances
+// that share the store must list the policy's rules in the same order.
+//
+// Each request calls the store, within the guard's RedisBudget, unless the store
+// is known to refuse it. While the store fails, panics or hangs, each instance
+// goes on alone from the last count that it saw.
+//
+// Bounding the store is up to you: ulule's drivers keep a key for every client.
+func (r Rule) Store(store ulule.Store) Rule { return Rule(ratelimit.Rule(r).Store(store)) }
 
 // RateFrom returns a copy of r that asks rate for the rate of each request, to
 // give each plan its own. The result "" means the rule's own rate. So does a

@@ -20,6 +20,8 @@ func TestRulesConvertToWhatTheyDescribe(t *testing.T) {
 	}{
 		"PerIP, after its methods ran": {base, ratelimit.PerIP("1-S")},
 		"Shared":                       {shared, ratelimit.PerIP("1-S").Shared()},
+		"Sliding":                      {base.Sliding(), ratelimit.PerIP("1-S").Sliding()},
+		"Store":                        {base.Store(nil), ratelimit.PerIP("1-S").Store(nil)},
 		"PerHeader":                    {limiter.PerHeader("a", "1-S"), ratelimit.PerHeader("a", "1-S")},
 		"PerParam":                     {limiter.PerParam("a", "1-S"), ratelimit.PerParam("a", "1-S")},
 		"PerUser":                      {limiter.PerUser(nil, "1-S"), ratelimit.PerUser(nil, "1-S")},

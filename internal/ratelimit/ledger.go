@@ -2,11 +2,13 @@ package ratelimit
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	_ "embed" // for the script
 	"encoding/binary"
 	"fmt"
 	"strconv"
+	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
 
@@ -31,6 +33,11 @@ type ledger struct {
 	script  *redis.Script
 	prefix  string
 	buckets uint64
+	sliding bool
+
+	// These name a claim, so that Redis grants it once however often it is sent.
+	instance [8]byte
+	serial   atomic.Int64
 }
 
 // claim asks for quota.
@@ -44,32 +51,44 @@ type claim struct {
 	used, left int64
 }
 
-// grant answers a claim. Its size is zero only if the window is spent.
+// grant is the reply to a claim. Its size is zero only if the window is spent.
 type grant struct {
 	size int64
 	used int64 // by the fleet, this grant included
-	left int64 // milliseconds until the window ends
+	left int64 // milliseconds until the window ends or, if it slides and is spent, has room
 }
 
 func newLedger(index int, rule Rule, o Options) *ledger {
 	buckets := max(o.MaxKeys/bucketSize, 1)
-	name := sha256.Sum256(fmt.Appendf(nil, "%q %d %d %q %d", o.Scope, index, rule.kind, rule.name, buckets))
-	return &ledger{
+	l := &ledger{
 		client:  o.Redis,
 		link:    o.Link,
 		script:  redis.NewScript(claimSource),
-		prefix:  fmt.Sprintf("%slimit:%d:%x:", o.Prefix, ledgerVersion, name[:8]),
+		prefix:  keyPrefix(index, rule, o, buckets),
 		buckets: uint64(buckets),
+		sliding: rule.sliding,
 	}
+	rand.Read(l.instance[:])
+	return l
 }
 
-func (l *ledger) claim(c claim, budget *link.Budget) (grant, error) {
-	// The text may lie in memory that is reused once the request ends, which the
-	// call can outlast.
+// keyPrefix starts the keys of a rule's counts outside the process.
+func keyPrefix(index int, rule Rule, o Options, buckets int) string {
+	text := fmt.Appendf(nil, "%q %d %d %q %d", o.Scope, index, rule.kind, rule.name, buckets)
+	if rule.sliding {
+		text = append(text, " sliding"...)
+	}
+	name := sha256.Sum256(text)
+	return fmt.Sprintf("%slimit:%d:%x:", o.Prefix, ledgerVersion, name[:8])
+}
+
+func (l *ledger) claim(ctx context.Context, c claim, budget *link.Budget) (grant, error) {
 	key, id := l.locate(c.who, c.quota)
-	return link.Call(context.Background(), l.link, budget, func(ctx context.Context) (grant, error) {
+	// An instance has one claim under way for a client, and so needs one receipt.
+	claimant, serial := string(l.instance[:])+id[len(l.instance):], l.serial.Add(1)
+	return link.Call(ctx, l.link, budget, func(ctx context.Context) (grant, error) {
 		reply, err := l.script.Run(ctx, l.client, []string{key},
-			id, c.quota.limit, c.quota.period, c.need, c.want, c.used, c.left).Int64Slice()
+			id, c.quota.limit, c.quota.period, c.need, c.want, c.used, c.left, claimant, serial, l.sliding).Int64Slice()
 		if err != nil {
 			return grant{}, fmt.Errorf("claiming quota: %w", err)
 		}
@@ -82,10 +101,7 @@ func (l *ledger) claim(c claim, budget *link.Budget) (grant, error) {
 
 // locate returns the Redis key that holds a client's record, and the record's id.
 func (l *ledger) locate(who identity, q quota) (key, id string) {
-	text := make([]byte, 0, 128)
-	text = binary.BigEndian.AppendUint64(text, uint64(q.period))
-	text = binary.BigEndian.AppendUint64(text, uint64(who.addr))
-	digest := sha256.Sum256(append(text, who.text...))
+	digest := who.digest(q)
 	bucket := binary.BigEndian.Uint64(digest[idSize:]) % l.buckets
 	return l.prefix + strconv.FormatUint(bucket, 16), string(digest[:idSize])
 }

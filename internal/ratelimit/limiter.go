@@ -1,6 +1,6 @@
-// Package ratelimit counts requests in fixed windows, in bounded tables of this
-// process or across a fleet through Redis. A client's window opens with its
-// first request.
+// Package ratelimit counts requests in fixed or sliding windows: in bounded
+// tables of this process, across a fleet through Redis, or in a user's
+// ulule/limiter store. A client's fixed window opens with its first request.
 package ratelimit
 
 import (
@@ -55,7 +55,7 @@ type Options struct {
 	Logger *slog.Logger
 }
 
-// Verdict is the answer of the tightest rule.
+// Verdict is the decision of the tightest rule.
 type Verdict struct {
 	Allowed          bool
 	Limit, Remaining int64
@@ -107,45 +107,52 @@ func New(rules []Rule, o Options) (*Limiter, error) {
 	}
 	// Local rules go first, so that what they refuse never reaches Redis.
 	slices.SortStableFunc(l.counters, func(a, b *counter) int {
-		switch {
-		case a.rule.shared == b.rule.shared:
-			return cmp.Compare(a.rule.kind, b.rule.kind)
-		case a.rule.shared:
-			return 1
-		default:
-			return -1
-		}
+		return cmp.Or(cmp.Compare(a.rank(), b.rank()), cmp.Compare(a.rule.kind, b.rule.kind))
 	})
 	return l, nil
 }
 
 // Take counts a request against every rule or, if one refuses it, against none.
-// nowMillis is the present Unix time. Only shared rules use budget. Without
-// rules, the verdict allows the request and has no Limit.
+// nowMillis is the present Unix time. Only rules that count outside the process
+// use budget. Without rules, the verdict allows the request and has no Limit.
 func (l *Limiter) Take(s Subject, nowMillis int64, budget *link.Budget) Verdict {
-	if len(l.counters) == 0 {
-		return Verdict{Allowed: true}
+	if len(l.counters) == 1 && l.counters[0].local != nil { // the usual case, on the path of a hit
+		c := l.counters[0]
+		return c.local.take(c.identify(s), c.quotaFor(s), nowMillis)
 	}
-	return take(l.counters, s, nowMillis, budget)
+	return l.takeAll(s, nowMillis, budget)
 }
 
-func take(counters []*counter, s Subject, now int64, budget *link.Budget) Verdict {
-	c, rest := counters[0], counters[1:]
-	who, q := c.identify(s), c.quotaFor(s)
-	verdict := c.take(who, q, now, budget)
-	if len(rest) == 0 {
-		return verdict
+func (l *Limiter) takeAll(s Subject, now int64, budget *link.Budget) Verdict {
+	// The user's functions all run first, so that a panic in one leaves no count behind.
+	charges := make([]charge, 0, 6)
+	for _, c := range l.counters {
+		charges = append(charges, charge{counter: c, who: c.identify(s), quota: c.quotaFor(s), now: now})
 	}
-	if !verdict.Allowed {
-		// Another rule may refuse for longer, and the client must be told the truth.
-		for _, c := range rest {
-			verdict = tighter(verdict, c.peek(c.identify(s), c.quotaFor(s), now))
+
+	verdict := Verdict{Allowed: true}
+	for i := range charges {
+		if next := charges[i].take(s, budget); i == 0 {
+			verdict = next
+		} else {
+			verdict = tighter(verdict, next)
 		}
-		return verdict
+		if verdict.Allowed {
+			continue
+		}
+		for _, taken := range charges[:i] {
+			taken.refund(s, budget)
+		}
+		// Another rule may refuse for longer, and the client must be told the truth.
+		for _, rest := range charges[i+1:] {
+			verdict = tighter(verdict, rest.peek())
+		}
+		break
 	}
-	others := take(rest, s, now, budget)
-	if !others.Allowed {
-		c.refund(who, q, verdict.ResetMillis)
-	}
-	return tighter(verdict, others)
+	return verdict
+}
+
+// StoreDown reports whether a rule counts locally because its Store is failing.
+func (l *Limiter) StoreDown() bool {
+	return slices.ContainsFunc(l.counters, func(c *counter) bool { return c.ulule != nil && !c.ulule.link.Up() })
 }

@@ -77,7 +77,7 @@ func TestRatesAreReadAsPeopleWriteThem(t *testing.T) {
 	}
 }
 
-func TestABadRuleIsNamedWithItsMend(t *testing.T) {
+func TestABadRuleIsNamedWithItsFix(t *testing.T) {
 	for _, tt := range []struct {
 		rule Rule
 		want string
@@ -94,6 +94,9 @@ func TestABadRuleIsNamedWithItsMend(t *testing.T) {
 		{PerHeader("X-Key:", "1-S"), "not a header name"},
 		{PerUser(nil, "1-S"), "nil"},
 		{PerParam("", "1-S"), "name is empty"},
+		{PerIP("1-S").Store(nil), "store is nil"},
+		{PerIP("1-S").Store(memoryStore()).Shared(), "leave out Shared"},
+		{PerIP("1-S").Sliding().Store(memoryStore()), "and Sliding"},
 	} {
 		_, err := New([]Rule{PerIP("1-S"), tt.rule}, Options{})
 		if err == nil || !strings.HasPrefix(err.Error(), "[1]: ") || !strings.Contains(err.Error(), tt.want) {
@@ -230,8 +233,31 @@ func TestConcurrentRequestsPassExactlyTheLimit(t *testing.T) {
 	}
 }
 
+func TestAPanicInAUsersFunctionLeavesNoCount(t *testing.T) {
+	fragile := func(r *http.Request) string {
+		if r.Header.Get("Panic") != "" {
+			panic("no user")
+		}
+		return ""
+	}
+	for _, rule := range []Rule{PerUser(fragile, "9-M"), PerRoute("9-M").RateFrom(fragile)} {
+		l := build(t, Options{}, PerIP("2-M"), PerIP("2-M").Sliding(), PerIP("2-M").Store(memoryStore()), rule)
+		for range 5 {
+			func() {
+				defer func() {
+					if recover() == nil {
+						t.Error("the panic was swallowed")
+					}
+				}()
+				l.Take(from(alice, "Panic", "yes"), t0, ample())
+			}()
+		}
+		expect(t, l, from(alice), 3, 2)
+	}
+}
+
 func TestLocalRulesDoNotAllocate(t *testing.T) {
-	l := build(t, Options{}, PerIP("50-S"), PerHeader("Key", "50-S"), PerRoute("50-S"))
+	l := build(t, Options{}, PerIP("50-S"), PerHeader("Key", "50-S"), PerRoute("50-S").Sliding())
 	for _, s := range []subject{from(alice, "Key", "k"), from("[fe80::1%eth0]:1")} {
 		if n := testing.AllocsPerRun(100, func() { l.Take(s, t0, ample()) }); n != 0 {
 			t.Errorf("%s: %v allocations", s.r.RemoteAddr, n)

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+
+	ulule "github.com/ulule/limiter/v3"
 )
 
 // kind says what a rule counts by. Kinds are applied in this order: first the
@@ -27,6 +29,9 @@ type Rule struct {
 	rate     string
 	rateFrom func(*http.Request) string
 	shared   bool
+	sliding  bool
+	store    ulule.Store
+	hasStore bool // tells Store(nil) from no call
 }
 
 // PerIP counts by client address.
@@ -54,6 +59,18 @@ func (r Rule) Shared() Rule {
 	return r
 }
 
+// Sliding returns a copy of r that counts over the last period.
+func (r Rule) Sliding() Rule {
+	r.sliding = true
+	return r
+}
+
+// Store returns a copy of r that counts in store.
+func (r Rule) Store(store ulule.Store) Rule {
+	r.store, r.hasStore = store, true
+	return r
+}
+
 // RateFrom returns a copy of r that asks rate for each request's rate.
 func (r Rule) RateFrom(rate func(*http.Request) string) Rule {
 	r.rateFrom = rate
@@ -71,6 +88,10 @@ func (r Rule) validate() (quota, error) {
 		return quota{}, errors.New("PerUser: the function is nil: give one that returns the request's user")
 	case r.kind == perParam && r.name == "":
 		return quota{}, errors.New("PerParam: the name is empty: give that of a path or query parameter")
+	case r.hasStore && r.store == nil:
+		return quota{}, errors.New("Store: the store is nil: check the error of its constructor, or leave Store out")
+	case r.hasStore && (r.shared || r.sliding):
+		return quota{}, errors.New("Store: the store decides where and how requests are counted: leave out Shared and Sliding, or Store")
 	}
 	return parseRate(r.rate)
 }

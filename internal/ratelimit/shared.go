@@ -1,6 +1,7 @@
 package ratelimit
 
 import (
+	"context"
 	"time"
 
 	"github.com/breakwater/breakwater/internal/link"
@@ -19,6 +20,10 @@ const (
 // before it spends it, so the fleet cannot exceed a limit. A window's used is
 // the fleet's count when last heard of, unspent batches included. That count
 // only grows, so once it reaches the limit, refusals need no call.
+//
+// A sliding rule takes no quota ahead of need, since Redis counts it from the
+// time of the claim, and a window lasts only while its count cannot have fallen
+// below the limit.
 type sharedStore struct {
 	table  table[*batch]
 	ledger *ledger
@@ -28,6 +33,9 @@ type sharedStore struct {
 // that sizes the next claim.
 type batch struct {
 	held int64
+	// What this instance passed under a sliding rule, which goes on
+	// sliding when Redis is unavailable or has lost its counts.
+	log slidingLog
 
 	size      int64 // of recent grants
 	served    int64 // requests passed since the last one
@@ -42,7 +50,7 @@ type pending struct {
 	failed bool // set before done is closed
 }
 
-func (st *sharedStore) take(who identity, q quota, now int64, budget *link.Budget) Verdict {
+func (st *sharedStore) take(ctx context.Context, who identity, q quota, now int64, budget *link.Budget) Verdict {
 	s, key := st.table.locate(who, q)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -53,9 +61,11 @@ func (st *sharedStore) take(who identity, q quota, now int64, budget *link.Budge
 		w := openBatch(s, key, q, now)
 		b := w.state
 		end := min(w.end, now+q.period)
-		switch {
+		switch own := b.log.trim(q, now); {
 		case w.used-b.held >= q.limit:
 			return q.verdict(false, q.limit, end)
+		case own >= q.limit:
+			return b.log.verdict(false, q, own, now)
 		case b.held > 0:
 			b.held--
 		case !reachable:
@@ -64,7 +74,7 @@ func (st *sharedStore) take(who identity, q quota, now int64, budget *link.Budge
 			reachable = await(s, b, budget)
 			continue
 		default:
-			reachable = st.refill(s, key, who, q, now, budget)
+			reachable = st.refill(ctx, s, key, who, q, now, budget)
 			if w = s.find(key); reachable && w.used >= q.limit {
 				// Redis read its clock at some point of our wait. Reckon a spent window
 				// from the end of the wait, or clients would be told to return too soon.
@@ -73,6 +83,9 @@ func (st *sharedStore) take(who identity, q quota, now int64, budget *link.Budge
 			continue
 		}
 		b.served++
+		if st.ledger.sliding {
+			b.log.add(now + q.period)
+		}
 		return q.verdict(true, w.used-b.held, end)
 	}
 }
@@ -90,19 +103,19 @@ func openBatch(s *set[*batch], key uint64, q quota, now int64) *window[*batch] {
 
 // refill claims quota for this request, for those waiting, and for those
 // expected. It releases the lock of s meanwhile, and reports whether Redis
-// answered. If so, the window holds quota or is spent.
-func (st *sharedStore) refill(s *set[*batch], key uint64, who identity, q quota, now int64, budget *link.Budget) bool {
+// replied. If so, the window holds quota or is spent.
+func (st *sharedStore) refill(ctx context.Context, s *set[*batch], key uint64, who identity, q quota, now int64, budget *link.Budget) bool {
 	w := s.find(key)
 	b := w.state
 	c := claim{who: who, quota: q, need: 1 + b.waiting, used: w.used, left: min(w.end-now, q.period)}
-	if q.limit > exactUpTo {
+	if q.limit > exactUpTo && !st.ledger.sliding {
 		c.want = b.expected(now, c.left)
 	}
 	p := &pending{done: make(chan struct{})}
 	b.pending = p
 
 	s.mu.Unlock()
-	g, err := st.ledger.claim(c, budget)
+	g, err := st.ledger.claim(ctx, c, budget)
 	s.mu.Lock()
 
 	b.pending, p.failed = nil, err != nil
@@ -137,8 +150,8 @@ func (b *batch) expected(now, left int64) int64 {
 }
 
 // await waits for another request's claim, with the lock of s released, and
-// reports whether Redis answered it within the budget.
-func await(s *set[*batch], b *batch, budget *link.Budget) (answered bool) {
+// reports whether Redis replied to it within the budget.
+func await(s *set[*batch], b *batch, budget *link.Budget) (replied bool) {
 	p := b.pending
 	b.waiting++
 	s.mu.Unlock()
@@ -147,7 +160,7 @@ func await(s *set[*batch], b *batch, budget *link.Budget) (answered bool) {
 	timer := time.NewTimer(time.Duration(*budget))
 	select {
 	case <-p.done:
-		answered = !p.failed
+		replied = !p.failed
 	case <-timer.C:
 	}
 	timer.Stop()
@@ -155,7 +168,7 @@ func await(s *set[*batch], b *batch, budget *link.Budget) (answered bool) {
 
 	s.mu.Lock()
 	b.waiting--
-	return answered
+	return replied
 }
 
 func (st *sharedStore) peek(who identity, q quota, now int64) Verdict {
@@ -170,15 +183,20 @@ func (st *sharedStore) peek(who identity, q quota, now int64) Verdict {
 }
 
 // refund keeps the quota on this instance, for the client's next request.
-func (st *sharedStore) refund(who identity, q quota, end int64) {
+func (st *sharedStore) refund(who identity, q quota, now, end int64) {
 	s, key := st.table.locate(who, q)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if w := s.find(key); w != nil && q.sameWindow(w.end, end) && w.state.held < w.used {
+	w := s.find(key)
+	if w == nil {
+		return
+	}
+	w.state.log.remove(now + q.period)
+	if q.sameWindow(w.end, end) && w.state.held < w.used {
 		w.state.held++
 	}
 }
 
-// sameWindow reports whether two ends belong to one window. Each answer from
+// sameWindow reports whether two ends belong to one window. Each reply from
 // Redis moves the end by its own delay.
 func (q quota) sameWindow(a, b int64) bool { return 2*max(a-b, b-a) < q.period }

@@ -1,9 +1,13 @@
 package ratelimit
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
+	"net"
+	"os"
 	"regexp"
 	"sync"
 	"sync/atomic"
@@ -265,9 +269,9 @@ func TestAFloodLeavesRedisBoundedAndASpentClientSpent(t *testing.T) {
 		if err != nil || len(keys) != o.MaxKeys/bucketSize {
 			t.Fatalf("keys %q, %v", keys, err)
 		}
-		for _, key := range keys {
+		for _, key := range keys { // each is full of windows and of receipts
 			size, ttl := client.StrLen(t.Context(), key).Val(), client.PTTL(t.Context(), key).Val()
-			if size != bucketSize*(idSize+24) || ttl <= 0 || ttl > time.Hour {
+			if size != 2*bucketSize*(idSize+24) || ttl <= 0 || ttl > time.Hour {
 				t.Errorf("%s has %d bytes and lives %v", key, size, ttl)
 			}
 			if !regexp.MustCompile(`^bw:limit:1:[0-9a-f]{16}:[0-3]$`).MatchString(key) {
@@ -296,6 +300,94 @@ func TestADamagedBucketIsReplaced(t *testing.T) {
 	for _, s := range []Subject{from(alice), from(bob)} {
 		expect(t, f[0], s, 2, 2)
 		expect(t, f[1], s, 2, 1)
+	}
+}
+
+// lossyConn, if onLoss is set, runs that once and breaks in place of a reply.
+type lossyConn struct {
+	*net.TCPConn
+	onLoss *atomic.Pointer[func()]
+}
+
+func (c lossyConn) Read(p []byte) (int, error) {
+	n, err := c.TCPConn.Read(p)
+	if then := c.onLoss.Swap(nil); then != nil {
+		(*then)()
+		_ = c.Close()
+		return 0, io.EOF
+	}
+	return n, err
+}
+
+func TestAClaimWhoseReplyIsLostIsChargedOnce(t *testing.T) {
+	server := redistest.Start(t)
+	var onLoss atomic.Pointer[func()]
+	lossy := redis.NewClient(&redis.Options{Addr: server.Addr(), Dialer: func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+		if err != nil {
+			return nil, err
+		}
+		return lossyConn{conn.(*net.TCPConn), &onLoss}, nil
+	}})
+	defer lossy.Close()
+
+	for _, rule := range []Rule{PerIP("50-H").Shared(), PerIP("50-H").Shared().Sliding()} {
+		l, other := build(t, on(lossy), rule), build(t, on(server.Client()), rule)
+		expect(t, l, from(alice), 1, 1)
+		onLoss.Store(new(func() { expect(t, other, from(alice), 40, 40) })) // before the retry
+		expect(t, l, from(alice), 1, 1)
+		expect(t, other, from(alice), 7, 7)
+		onLoss.Store(new(func() {})) // the last of the quota
+		expect(t, l, from(alice), 2, 1)
+		expect(t, other, from(alice), 1, 0)
+		if onLoss.Load() != nil {
+			t.Error("no reply was lost")
+		}
+	}
+}
+
+func TestCountsAreSharedWithTheFirstRelease(t *testing.T) {
+	source, err := os.ReadFile("testdata/claim.v1.lua")
+	if err != nil {
+		t.Fatal(err)
+	}
+	server := redistest.Start(t)
+	o := on(server.Client())
+	o.MaxKeys = bucketSize // one key
+	rule := PerIP("10-H").Shared()
+	old, current := build(t, o, rule), build(t, o, rule)
+	old.counters[0].shared.ledger.script = redis.NewScript(string(source))
+	for range 5 {
+		for i := range bucketSize {
+			expect(t, current, nth(i), 1, 1)
+			expect(t, old, nth(i), 1, 1)
+		}
+	}
+	for i := range bucketSize {
+		expect(t, build(t, o, rule), nth(i), 1, 0)
+	}
+}
+
+func TestStoredCountsKeepTheirFormat(t *testing.T) {
+	const (
+		ends    = "\x42\x8d\x1a\x94\xa2\x00\x00\x00" // 4e12: in the year 2096
+		two     = "\x40\x00\x00\x00\x00\x00\x00\x00"
+		five    = "\x40\x14\x00\x00\x00\x00\x00\x00"
+		window  = "\x08\xd1\x7a\x79\xaa\x6c\x81\x57\x4b\x9f\x8c\x8e" + ends + two + five
+		receipt = "another host" + "\xc2\x8d\x1a\x94\xa2\x00\x00\x00" + two + five
+	)
+	client := redistest.Start(t).Client()
+	for _, tt := range []struct {
+		rule       Rule
+		key, value string
+	}{
+		{PerIP("5-H").Shared(), "bw:limit:1:5c1e7fcabf1a899a:45c", window + receipt},
+		{PerIP("5-H").Shared().Sliding(), "bw:limit:1:51af6fe0eaed8b70:45c", window + "\x00\x10" + ends + two + receipt + "\x00\x00"},
+	} {
+		if err := client.Set(t.Context(), tt.key, tt.value, 0).Err(); err != nil {
+			t.Fatal(err)
+		}
+		expect(t, build(t, on(client), tt.rule), from(alice), 5, 3)
 	}
 }
 
