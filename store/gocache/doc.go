@@ -1,10 +1,10 @@
 // Package gocache lets a cache, chain or store of github.com/eko/gocache serve
-// as a [store.Tier]. It does not import gocache: [TypedCache] names the methods
+// as a [store.Tier]. It does not import gocache: [New] looks for the methods
 // that it needs, and the caller hands over gocache's expiration option.
 //
 //	guard, err := middleware.New(middleware.Config{
 //		Name: "shop",
-//		Tier: gocache.NewTyped(cache.New[string](redisStore), store.WithExpiration), // gocache's package store
+//		Tier: gocache.New(cache.New[string](redisStore), store.WithExpiration), // gocache's package store
 //	})
 //
 // A typed cache drops the values of any other type, so match it to its store:

@@ -27,9 +27,9 @@ func ExampleNew() {
 	// "" store: miss
 }
 
-func ExampleNewTyped() {
-	// With gocache itself: gocache.NewTyped(cache.New[[]byte](yourStore), store.WithExpiration).
-	tier := gocache.NewTyped(typed[[]byte]{newMemoryStore()}, withExpiration)
+func ExampleNew_typed() {
+	// With gocache itself: gocache.New(cache.New[[]byte](yourStore), store.WithExpiration).
+	tier := gocache.New(typed[[]byte]{newMemoryStore()}, withExpiration)
 
 	ctx := context.Background()
 	if err := tier.Set(ctx, "greeting", []byte("hello"), time.Minute); err != nil {

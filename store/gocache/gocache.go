@@ -5,60 +5,60 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"reflect"
 	"time"
 
 	"github.com/breakwater/breakwater/store"
 )
 
-// TypedCache is the part of gocache's API that a tier needs. O is gocache's
-// option type, and T the type of the values: []byte, string or any.
-type TypedCache[O, T any] interface {
-	Get(ctx context.Context, key any) (T, error)
-	Set(ctx context.Context, key any, value T, options ...O) error
+// Deleter is what gocache's stores, caches and chains have in common, whatever
+// the type of their values. [New] finds their Get and Set.
+type Deleter interface {
 	Delete(ctx context.Context, key any) error
 }
 
-// Cache is a gocache store, or a cache or chain of any.
-type Cache[O any] interface{ TypedCache[O, any] }
+// Cache is a gocache store, or a cache or chain of any. O is gocache's option type.
+type Cache[O any] interface {
+	Get(ctx context.Context, key any) (any, error)
+	Set(ctx context.Context, key, value any, options ...O) error
+	Deleter
+}
+
+// typedCache is a cache or chain of T.
+type typedCache[O, T any] interface {
+	Get(ctx context.Context, key any) (T, error)
+	Set(ctx context.Context, key any, value T, options ...O) error
+	Deleter
+}
 
 // errNotFound matches gocache's miss, whose Is method compares messages.
 var errNotFound = errors.New("value not found in store")
 
-// New returns a tier that keeps its values in cache, which must give them back
-// as []byte or string. Pass gocache's store.WithExpiration as expiration. New
-// panics if either is nil.
+// New returns a tier that keeps its values in cache: a gocache store, or a cache
+// or chain of []byte, string or any. Pass gocache's store.WithExpiration as
+// expiration. New panics if either is nil, or if cache is anything else.
 //
 // Lifetimes are rounded up to whole seconds, plus one, so that no store drops
 // an entry early.
-func New[O any](cache Cache[O], expiration func(time.Duration) O) store.Tier {
-	return NewTyped(cache, expiration)
-}
-
-// NewTyped is [New] for a cache or chain of []byte or string. It panics if the
-// values have a type that can hold neither.
-func NewTyped[O, T any](cache TypedCache[O, T], expiration func(time.Duration) O) store.Tier {
+func New[O any](cache Deleter, expiration func(time.Duration) O) store.Tier {
 	if cache == nil || expiration == nil {
 		panic("gocache: New needs a cache and gocache's store.WithExpiration")
 	}
-	if _, ok := encode[T](nil); !ok {
-		panic(fmt.Sprintf("gocache: a cache of %v cannot hold entries; pass its store, or a cache of []byte or string", reflect.TypeFor[T]()))
+	switch cache := cache.(type) {
+	case Cache[O]:
+		return tier[O, any]{cache, expiration, func(value []byte) any { return value }}
+	case typedCache[O, []byte]:
+		return tier[O, []byte]{cache, expiration, func(value []byte) []byte { return value }}
+	case typedCache[O, string]:
+		return tier[O, string]{cache, expiration, func(value []byte) string { return string(value) }}
 	}
-	return tier[O, T]{cache, expiration}
-}
-
-// encode returns value as a T, if a T can be a []byte or a string.
-func encode[T any](value []byte) (T, bool) {
-	encoded, ok := any(value).(T)
-	if !ok {
-		encoded, ok = any(string(value)).(T)
-	}
-	return encoded, ok
+	panic(fmt.Sprintf("gocache: New cannot use a %T with a %T: pass a store, or a cache or chain of "+
+		"[]byte, string or any, and store.WithExpiration of the same gocache", cache, expiration))
 }
 
 type tier[O, T any] struct {
-	cache      TypedCache[O, T]
+	cache      typedCache[O, T]
 	expiration func(time.Duration) O
+	encode     func([]byte) T
 }
 
 func (t tier[O, T]) Get(ctx context.Context, key string) ([]byte, error) {
@@ -86,8 +86,7 @@ func (t tier[O, T]) Get(ctx context.Context, key string) ([]byte, error) {
 }
 
 func (t tier[O, T]) Set(ctx context.Context, key string, value []byte, ttl time.Duration) error {
-	encoded, _ := encode[T](value)
-	expiration := t.expiration(roundUp(ttl))
+	encoded, expiration := t.encode(value), t.expiration(roundUp(ttl))
 	err := t.cache.Set(ctx, key, encoded, expiration)
 	if err == nil {
 		return nil

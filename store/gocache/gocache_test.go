@@ -46,12 +46,12 @@ func TestMissThenHitOnEveryKindOfCache(t *testing.T) {
 	remote := redisStore{redistest.Start(t).Client()}
 	for name, tier := range map[string]store.Tier{
 		"freecache store":  gocache.New(newMemoryStore(), withExpiration),
-		"redis store":      gocache.New[option](remote, withExpiration),
+		"redis store":      gocache.New(remote, withExpiration),
 		"chain of any":     gocache.New(newChain[any](newMemoryStore(), remote), withExpiration),
-		"cache of []byte":  gocache.NewTyped(typed[[]byte]{newMemoryStore()}, withExpiration),
-		"cache of string":  gocache.NewTyped(typed[string]{remote}, withExpiration),
-		"chain of []byte":  gocache.NewTyped(newChain[[]byte](newMemoryStore(), remote), withExpiration),
-		"chain of strings": gocache.NewTyped(newChain[string](remote, remote), withExpiration),
+		"cache of []byte":  gocache.New(typed[[]byte]{newMemoryStore()}, withExpiration),
+		"cache of string":  gocache.New(typed[string]{remote}, withExpiration),
+		"chain of []byte":  gocache.New(newChain[[]byte](newMemoryStore(), remote), withExpiration),
+		"chain of strings": gocache.New(newChain[string](remote, remote), withExpiration),
 	} {
 		t.Run(name, func(t *testing.T) {
 			wantMiss(t, tier, name)
@@ -59,6 +59,14 @@ func TestMissThenHitOnEveryKindOfCache(t *testing.T) {
 			wantHit(t, tier, name)
 		})
 	}
+}
+
+func TestNewIsCalledAsInTheFirstRelease(t *testing.T) {
+	var cache gocache.Cache[option] = newMemoryStore()
+	instance := gocache.New[option]
+	set(t, gocache.New[option](cache, withExpiration), "k", time.Minute)
+	wantHit(t, instance(cache, withExpiration), "k")
+	wantHit(t, gocache.New(cache, withExpiration), "k")
 }
 
 func TestChainServesWhatItCannotPromote(t *testing.T) {
@@ -150,17 +158,12 @@ func TestNilValueIsAMiss(t *testing.T) {
 }
 
 func TestTypedCacheOverAStoreOfTheOtherTypeMisses(t *testing.T) {
-	wantMiss(t, gocache.NewTyped(typed[[]byte]{constant{value: binary}}, withExpiration), "k")
-	wantMiss(t, gocache.NewTyped(typed[string]{constant{value: []byte(binary)}}, withExpiration), "k")
+	wantMiss(t, gocache.New(typed[[]byte]{constant{value: binary}}, withExpiration), "k")
+	wantMiss(t, gocache.New(typed[string]{constant{value: []byte(binary)}}, withExpiration), "k")
 }
 
 func TestCacheOfAnotherTypePanicsAtOnce(t *testing.T) {
-	defer func() {
-		if message, _ := recover().(string); !strings.Contains(message, "time.Time") {
-			t.Errorf("panic = %q; want one that names the type", message)
-		}
-	}()
-	gocache.NewTyped(typed[time.Time]{newMemoryStore()}, withExpiration)
+	wantPanic(t, "time.Time", func() { gocache.New(typed[time.Time]{newMemoryStore()}, withExpiration) })
 }
 
 func TestValueOfAnotherTypeIsNamed(t *testing.T) {
@@ -171,10 +174,16 @@ func TestValueOfAnotherTypeIsNamed(t *testing.T) {
 }
 
 func TestMissingArgumentPanicsAtOnce(t *testing.T) {
+	wantPanic(t, "WithExpiration", func() { gocache.New[option](newMemoryStore(), nil) })
+	wantPanic(t, "needs a cache", func() { gocache.New[option](nil, withExpiration) })
+}
+
+func wantPanic(t *testing.T, text string, f func()) {
+	t.Helper()
 	defer func() {
-		if message, _ := recover().(string); !strings.Contains(message, "WithExpiration") {
-			t.Errorf("panic = %q; want one that names the fix", message)
+		if message, _ := recover().(string); !strings.Contains(message, text) {
+			t.Errorf("panic = %q; want one that says %q", message, text)
 		}
 	}()
-	gocache.New[option](newMemoryStore(), nil)
+	f()
 }
