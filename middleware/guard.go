@@ -74,12 +74,12 @@ func New(config Config) (*Guard, error) {
 	g.requests.New = requestMaker()
 	if config.Redis != nil {
 		g.fleet = fleet.New(fleet.Options{
-			Redis:     config.Redis,
-			Link:      g.redis,
-			Prefix:    g.prefix,
-			MarksSize: chain.MarksSize(config.Memory),
-			Memory:    g.memory,
-			Logger:    config.Logger,
+			Redis:  config.Redis,
+			Link:   g.redis,
+			Prefix: g.prefix,
+			Marks:  g.memory.LogMarks(),
+			Memory: g.memory,
+			Logger: config.Logger,
 		})
 		g.fleet.Subscribe(switchTopic, &g.switches)
 		g.fleet.Start()

@@ -20,12 +20,15 @@ type Clock struct {
 	marks       *tag.Marks
 }
 
+// LogMarks returns the marks for the fleet, which share the clock's memory.
+func (c *Clock) LogMarks() *tag.Marks { return c.marks.Logged() }
+
 // Now returns the current tick.
 func (c *Clock) Now() Tick { return Tick(c.now.Load()) }
 
 // Current reports whether none of tags has been invalidated since the tick.
 func (c *Clock) Current(since Tick, tags []tag.Tag) bool {
-	return since == c.Now() || c.marks.Latest(tags) <= uint64(since)
+	return since == c.Now() || !c.marks.After(uint64(since), tags)
 }
 
 // MaybeStale reports whether invalidations may have been lost since the tick.

@@ -21,16 +21,13 @@ const (
 	mainShare      = 19
 	nullShare      = 2
 	largeNullShare = 1
-	marksShare     = 1 // twice: the clock's, and the fleet's
+	marksShare     = 2
 )
 
 const (
 	challengeOdds = 64 // one freecache hit in this many bids for the hot table
 	tickSize      = 8  // a freecache value is the tick, then the entry
 )
-
-// MarksSize returns the part of size bytes of memory that one tag.Marks may use.
-func MarksSize(size int) int { return size / 32 * marksShare }
 
 // Memory is the part of the chain inside this process. Null entries have
 // tables of their own, so that a flood of missing ids evicts only its kind.
@@ -58,7 +55,7 @@ func (s *seconds) Now() uint32 { return s.Load() }
 func NewMemory(size int, now int64) *Memory {
 	m := &Memory{seed: maphash.MakeSeed(), hot: newHotTable(size / 32 * hotShare)}
 	m.largeNulls = newHotTable(size / 32 * largeNullShare)
-	m.marks = tag.NewMarks(MarksSize(size))
+	m.marks = tag.NewMarks(size / 32 * marksShare)
 	m.seconds.Store(uint32(now / 1000))
 	m.main = freecache.NewCacheCustomTimer(size/32*mainShare, &m.seconds)
 	m.nulls = freecache.NewCacheCustomTimer(size/32*nullShare, &m.seconds)
@@ -168,6 +165,7 @@ func (m *Memory) Put(key []byte, e *entry.Entry, since Tick, now int64) {
 	if !m.Current(since, e.Tags) {
 		return
 	}
+	m.marks.Count(e.Tags)
 	table, home, other := m.hot, m.main, m.nulls
 	if e.Null {
 		table, home, other = m.largeNulls, m.nulls, m.main

@@ -135,7 +135,7 @@ func alone() *node { return &node{invalidated: map[tag.Tag]int{}} }
 func join(t *testing.T, client redis.UniversalClient) *node {
 	n := alone()
 	n.fleet = fleet.New(fleet.Options{
-		Redis: client, Link: link.New("redis", quiet), Prefix: "test:", MarksSize: 4096, Memory: n, Logger: quiet,
+		Redis: client, Link: link.New("redis", quiet), Prefix: "test:", Marks: tag.NewMarks(1 << 20).Logged(), Memory: n, Logger: quiet,
 	})
 	n.fleet.Start()
 	t.Cleanup(func() { _ = n.fleet.Close() }) // some tests leave Redis down

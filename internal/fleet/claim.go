@@ -5,8 +5,6 @@ import (
 	"crypto/rand"
 	"sync/atomic"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/breakwater/breakwater/internal/link"
 	"github.com/breakwater/breakwater/internal/tag"
 )
@@ -42,10 +40,12 @@ func (f *Fleet) Claim(ctx context.Context, budget *link.Budget, requests []Reque
 	b := &batch{fleet: f, token: rand.Text()}
 	keys, args := []string{f.key("log")}, []any{f.Position().Count, b.token, LeaseTime.Milliseconds()}
 	leases, reads := make([]*Lease, len(requests)), make([]string, len(requests))
+	f.restoring.RLock()
 	for i, r := range requests {
 		leases[i], reads[i] = &Lease{name: r.Name, batch: b}, r.Key
-		keys, args = append(keys, f.leaseKey(r.Name)), append(args, f.marks.Latest(r.Tags))
+		keys, args = append(keys, f.leaseKey(r.Name)), append(args, f.Marks.Latest(r.Tags))
 	}
+	f.restoring.RUnlock()
 
 	// Redis may grant leases that we never hear of, or hear of too late. They go
 	// back once both the call has ended and the caller has given up on it.
@@ -93,11 +93,4 @@ func (f *Fleet) giveBack(ctx context.Context, leases []*Lease) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), LeaseTime)
 	defer cancel()
 	f.release(ctx, f.Redis, leases)
-}
-
-// sharded reports whether the commands of a pipeline may run on several
-// servers, and so in any order.
-func (f *Fleet) sharded() bool {
-	_, single := f.Redis.(*redis.Client)
-	return !single
 }

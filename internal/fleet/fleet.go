@@ -38,12 +38,12 @@ type Memory interface {
 
 // Options configure a Fleet. All are required.
 type Options struct {
-	Redis     redis.UniversalClient
-	Link      *link.Link
-	Prefix    string // starts every key; holds no braces
-	MarksSize int    // bytes in which to remember invalidations
-	Memory    Memory
-	Logger    *slog.Logger
+	Redis  redis.UniversalClient
+	Link   *link.Link
+	Prefix string     // starts every key; holds no braces
+	Marks  *tag.Marks // counted by the log
+	Memory Memory
+	Logger *slog.Logger
 }
 
 // Fleet is this instance's membership. It is safe for concurrent use.
@@ -51,13 +51,16 @@ type Fleet struct {
 	Options
 
 	self      uint64 // tells our own messages from the others'
-	marks     *tag.Marks
 	position  atomic.Pointer[tag.Stamp]
 	following atomic.Bool
-	debts     debts
+	logShard  atomic.Pointer[string] // its address in a Ring
+	retries   retryQueue
 	receipts  receipts
 	watchers  watchers
 	latency   latency
+
+	restoring     sync.RWMutex // held to replace Marks with a checkpoint's
+	checkpointDue chan struct{}
 
 	mu          sync.Mutex // guards subscribers
 	subscribers map[string]Subscriber
@@ -69,12 +72,12 @@ type Fleet struct {
 // New returns a fleet that does nothing until Start.
 func New(o Options) *Fleet {
 	f := &Fleet{
-		Options:     o,
-		self:        rand.Uint64(),
-		marks:       tag.NewMarks(o.MarksSize),
-		debts:       newDebts(),
-		watchers:    watchers{byName: map[string]map[chan struct{}]bool{}},
-		subscribers: map[string]Subscriber{},
+		Options:       o,
+		self:          rand.Uint64(),
+		checkpointDue: make(chan struct{}, 1),
+		retries:       newRetryQueue(),
+		watchers:      watchers{byName: map[string]map[chan struct{}]bool{}},
+		subscribers:   map[string]Subscriber{},
 	}
 	f.position.Store(&tag.Stamp{})
 	return f
@@ -87,7 +90,8 @@ func (f *Fleet) Start() {
 	f.stop = stop
 	tried := make(chan struct{})
 	f.workers.Go(func() { f.follow(ctx, sync.OnceFunc(func() { close(tried) })) })
-	f.workers.Go(func() { f.keepRepaying(ctx) })
+	f.workers.Go(func() { f.keepRetrying(ctx) })
+	f.workers.Go(func() { f.keepSaving(ctx) })
 	select {
 	case <-tried:
 	case <-time.After(startWait):
@@ -99,7 +103,7 @@ func (f *Fleet) Close() error {
 	f.stop()
 	f.workers.Wait()
 	f.following.Store(false)
-	return f.repay(context.Background())
+	return f.retry(context.Background())
 }
 
 // Following reports whether this instance is in touch with the log and has
@@ -111,24 +115,26 @@ func (f *Fleet) Position() tag.Stamp { return *f.position.Load() }
 
 // Usable reports whether Redis may be asked about entries with these tags.
 func (f *Fleet) Usable(tags []tag.Tag) bool {
-	return f.Following() && !f.debts.holds(tags)
+	return f.Following() && !f.retries.holds(tags)
 }
 
 // Valid reports whether an entry with this stamp and these tags is current.
 func (f *Fleet) Valid(stamp tag.Stamp, tags []tag.Tag) bool {
+	f.restoring.RLock()
+	defer f.restoring.RUnlock()
 	// Publish sets the marks before it lets go of the tags, so Usable comes first.
-	return f.Usable(tags) && stamp.Epoch == f.Position().Epoch && f.marks.Latest(tags) <= stamp.Count
+	return f.Usable(tags) && stamp.Epoch == f.Position().Epoch && !f.Marks.After(stamp.Count, tags)
 }
 
 // key names one of the keys that scripts use together, all in one Cluster slot.
 func (f *Fleet) key(name string) string { return "{" + f.Prefix + "}" + name }
 
 // pause waits before another attempt, and reports whether to make it.
-func pause(ctx context.Context) bool {
+func pause(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-ctx.Done():
 		return false
-	case <-time.After(retryPause):
+	case <-time.After(d):
 		return true
 	}
 }

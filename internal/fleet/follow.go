@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -13,21 +14,27 @@ import (
 
 const (
 	heartbeat = 250 * time.Millisecond
-	pageSize  = 1000 // records per read
+	pollEvery = 20 * time.Millisecond // where a read must not block
+	pageSize  = 1000                  // records per read
+	maxLag    = time.Second           // behind the log, past which we count as cut off
+	warnAfter = 3 * time.Second       // by when the link has reported a plain outage
 )
+
+var errBehind = errors.New("reads of the log lag behind its writes, as on a replica")
 
 // follow reads the log until ctx ends. It calls tried once it has caught up or failed to.
 func (f *Fleet) follow(ctx context.Context, tried func()) {
-	r := follower{Fleet: f, released: "0", caughtUp: tried}
-	for {
-		if err := r.beat(ctx); err == nil {
-			continue
+	r := follower{Fleet: f, released: "0", caughtUp: tried, currentAt: time.Now()}
+	for ctx.Err() == nil {
+		err := r.beat(ctx)
+		if err != nil {
+			f.following.Store(false)
+			r.strayed = true
+			tried()
 		}
-		f.following.Store(false)
-		r.strayed = true
-		tried()
-		if !pause(ctx) {
-			return
+		r.checkLag(err)
+		if err != nil {
+			pause(ctx, retryPause)
 		}
 	}
 }
@@ -38,6 +45,11 @@ type follower struct {
 	released string // id of the last announcement of a released lease
 	strayed  bool   // it has been out of touch with the log
 	caughtUp func()
+
+	saved, restored uint64 // the counts of the last checkpoint that was due, and read
+
+	currentAt time.Time // when a beat last ended at the head of the log
+	warned    bool      // of being cut off, since then
 }
 
 // beat has Redis check its epoch, then reads until the next check is due.
@@ -48,79 +60,131 @@ func (f *follower) beat(ctx context.Context) error {
 		return err
 	}
 	f.latency.observe(time.Since(start))
-	for due := time.Now().Add(heartbeat); err == nil && time.Now().Before(due); {
-		behind := f.Position().Count < head.Count
+	if f.Position().Epoch == 0 && head.Count-head.Epoch > f.interval() { // quicker than reading it all
+		if f.enterEpoch(head.Epoch); f.restore(ctx) {
+			return nil
+		}
+	}
+	for due := time.Now().Add(heartbeat); time.Now().Before(due); {
+		before := f.Position().Count
+		behind := before < head.Count
 		if !behind {
 			f.following.Store(true)
 			f.caughtUp()
+			f.checkpointIfDue()
 		}
-		start = time.Now()
-		if err = f.read(ctx); err == nil && behind { // so it did not block
-			f.latency.observe(time.Since(start))
+		streams, err := f.read(ctx, behind)
+		if err != nil || !f.take(ctx, streams) {
+			return err
+		}
+		if behind && len(streams) == 0 {
+			return errBehind
 		}
 	}
-	return err
+	if f.Position().Count >= head.Count {
+		f.currentAt = time.Now()
+	}
+	return nil
 }
 
-// read waits up to a heartbeat for records and released leases, and applies them.
-func (f *follower) read(ctx context.Context) error {
-	log := f.key("log")
-	args := &redis.XReadArgs{
-		Streams: []string{log, f.key("released"), streamID(f.Position().Count), f.released},
-		Count:   pageSize,
-		Block:   heartbeat,
+// checkLag counts an instance that stays behind the log as cut off, and logs the
+// cause unless the link has.
+func (f *follower) checkLag(err error) {
+	if !f.Link.Up() {
+		f.currentAt = time.Now()
 	}
+	lag := time.Since(f.currentAt)
+	if lag >= maxLag {
+		f.following.Store(false)
+	}
+	if lag >= warnAfter && !f.warned {
+		f.Logger.Warn("cannot follow the log of invalidations; serving without Redis", "error", cmp.Or(err, errBehind))
+		f.warned = true
+	} else if f.warned && f.Following() {
+		f.Logger.Info("following the log of invalidations again")
+		f.warned = false
+	}
+}
+
+// read returns the next records and released leases. Unless some are known to be
+// there, it waits for them, up to a heartbeat.
+func (f *follower) read(ctx context.Context, there bool) ([]redis.XStream, error) {
+	args := &redis.XReadArgs{
+		Streams: []string{f.key("log"), f.key("released"), streamID(f.Position().Count), f.released},
+		Count:   pageSize,
+		Block:   -1,
+	}
+	start := time.Now()
 	streams, err := link.Upkeep(ctx, f.Link, heartbeat+upkeepTimeout, func(ctx context.Context) ([]redis.XStream, error) {
-		streams, err := f.Redis.XRead(ctx, args).Result()
-		if errors.Is(err, redis.Nil) {
-			return nil, nil
+		server, err := f.master(ctx)
+		if err != nil {
+			return nil, err
 		}
-		return streams, err
+		if !there && canBlock(server) {
+			args.Block = heartbeat
+		} else if !there {
+			pause(ctx, pollEvery)
+		}
+		streams, err := server.XRead(ctx, args).Result()
+		return streams, unlessMiss(err)
 	})
+	if there && err == nil {
+		f.latency.observe(time.Since(start))
+	}
+	return streams, err
+}
+
+// take applies what was read, and reports whether it did. If the log was trimmed
+// past us, it may skip to a checkpoint instead.
+func (f *follower) take(ctx context.Context, streams []redis.XStream) bool {
+	log := f.key("log")
 	for _, stream := range streams {
 		for _, x := range stream.Messages {
-			if stream.Stream == log {
-				f.apply(parseRecord(x))
+			if stream.Stream != log {
+				name, _ := x.Values["l"].(string)
+				f.watchers.wake(name)
+				f.released = x.ID
 				continue
 			}
-			name, _ := x.Values["l"].(string)
-			f.watchers.wake(name)
-			f.released = x.ID
+			r := parseRecord(x)
+			if r.stamp.Epoch != f.Position().Epoch {
+				f.enterEpoch(r.stamp.Epoch)
+			}
+			if r.stamp.Count != f.Position().Count+1 {
+				if r.stamp.Count > f.restored+1 && f.restore(ctx) {
+					return false
+				}
+				f.missed(r.stamp.Count - 1)
+			}
+			f.apply(r)
 		}
 	}
-	return err
+	return true
 }
 
 // apply takes in one record. Marks change before memory does: otherwise a
 // request could refill memory from Redis with what has just been invalidated.
 func (f *follower) apply(r record) {
-	at := f.Position()
-	if r.stamp.Epoch != at.Epoch {
-		at = f.enterEpoch(r.stamp.Epoch)
-	}
-	if r.stamp.Count != at.Count+1 { // the log was trimmed past us
-		f.missed(r.stamp.Count - 1)
-	}
 	switch {
 	case r.everything:
 		f.missed(r.stamp.Count)
 	case r.Topic != "":
 		f.deliver(r)
 	}
-	f.marks.Set(r.Tags, r.stamp.Count)
+	f.Marks.Set(r.Tags, r.stamp.Count)
 	if r.sender != f.self && len(r.Tags) > 0 {
 		f.Memory.Invalidate(r.Tags)
 	}
 	f.position.Store(&r.stamp)
 }
 
-func (f *follower) enterEpoch(epoch uint64) tag.Stamp {
+func (f *follower) enterEpoch(epoch uint64) {
 	start := tag.Stamp{Epoch: epoch, Count: epoch - 1}
 	f.released = "0" // the new server's clock, and so its ids, may be behind
 	// These are held before the epoch's entries become valid here.
 	if again := f.receipts.enter(epoch); len(again) > 0 {
-		f.debts.hold(again)
-		f.debts.owe(again)
+		f.retries.hold(again)
+		f.retries.owe(again)
 	}
 	switch before := f.position.Swap(&start); {
 	case before.Epoch != 0:
@@ -130,12 +194,13 @@ func (f *follower) enterEpoch(epoch uint64) tag.Stamp {
 	case f.strayed: // an epoch may have come and gone while memory filled
 		f.Memory.MarkStale()
 	}
-	return start
 }
 
-// missed accounts for unknown messages up to count.
+// missed accounts for messages up to count that memory and subscribers never got.
 func (f *follower) missed(count uint64) {
-	f.marks.SetAll(count)
+	if count > f.restored {
+		f.Marks.SetAll(count)
+	}
 	f.Memory.InvalidateAll()
 	f.tellLost()
 }

@@ -22,7 +22,7 @@ func TestInvalidationHoldsAtOnceAndReachesTheOthers(t *testing.T) {
 		m.wantValid(t, before, blue)
 		m.wantValid(t, after, red)
 		m.wantInvalid(t, before, red)
-		if got := m.heard(); !slices.Equal(got.tags, red) || got.all+got.doubts+got.lost != 0 {
+		if got := m.heard(); !slices.Equal(got.tags, red) || got.all+got.stale+got.lost != 0 {
 			t.Errorf("memory was told %+v, want the one tag once", got)
 		}
 	}
@@ -57,8 +57,8 @@ func TestMissedMessagesAreReadBeforeFollowingAgain(t *testing.T) {
 	p.b.wantBodies(t, bodies...)
 	p.b.wantInvalid(t, before, red)
 	p.b.wantValid(t, before, blue)
-	if got := p.b.heard(); !slices.Equal(got.tags, red) || got.all+got.doubts+got.lost != 0 {
-		t.Errorf("a mere reconnection: %d tags, %d full invalidations, %d doubts, %d losses", len(got.tags), got.all, got.doubts, got.lost)
+	if got := p.b.heard(); !slices.Equal(got.tags, red) || got.all+got.stale+got.lost != 0 {
+		t.Errorf("a mere reconnection: %d tags, %d full invalidations, %d stale, %d losses", len(got.tags), got.all, got.stale, got.lost)
 	}
 }
 
@@ -83,7 +83,7 @@ func TestFleetStartsWithoutRedisAndJoinsLater(t *testing.T) {
 	server.Restart()
 	eventually(t, "first contact", m.Following)
 	// An epoch may have come and gone while memory filled, but none is known to have.
-	if got := m.heard(); got.doubts != 1 || got.all+got.lost != 0 {
+	if got := m.heard(); got.stale != 1 || got.all+got.lost != 0 {
 		t.Errorf("first contact gave %+v, want one doubt and no loss", got)
 	}
 }
@@ -144,7 +144,7 @@ func TestLossOfDataStartsAnEpoch(t *testing.T) {
 				}
 				m.wantValid(t, now, red)
 				m.wantInvalid(t, before, red)
-				if got := m.heard(); got.doubts != 1 || got.lost != 1 || got.all != 0 {
+				if got := m.heard(); got.stale != 1 || got.lost != 1 || got.all != 0 {
 					t.Errorf("told %+v, want one doubt and one loss", got)
 				}
 			}
@@ -169,7 +169,7 @@ func TestNewcomerDistrustsAnOldDumpThatNobodyElseSaw(t *testing.T) {
 func TestRecordFromALaterReleaseInvalidatesEverything(t *testing.T) {
 	p := newPair(t)
 	before := p.b.Position()
-	must(t, appendScript.Run(t.Context(), p.server.Client(), []string{p.a.key("log")}, 0, []byte{messageVersion + 1}).Err())
+	must(t, appendScript.Run(t.Context(), p.server.Client(), []string{p.a.key("log"), "nothing"}, 0, []byte{messageVersion + 1}).Err())
 	p.b.wantValid(t, p.b.catchUp(t), red)
 	p.b.wantInvalid(t, before, red)
 	if got := p.b.heard(); got.all != 1 || got.lost != 1 {
@@ -203,7 +203,7 @@ func TestReplayRefusesALogWithAGap(t *testing.T) {
 		"trimmed": func() redis.Cmder { return client.XTrimMaxLen(ctx, m.key("log"), 1) },
 		"flushed": func() redis.Cmder { return client.FlushAll(ctx) },
 		"a sender lost track": func() redis.Cmder {
-			return appendScript.Run(ctx, client, []string{m.key("log")}, 0, Message{everything: true}.encode(1))
+			return appendScript.Run(ctx, client, []string{m.key("log"), "nothing"}, 0, Message{everything: true}.encode(1))
 		},
 	} {
 		from := m.catchUp(t)

@@ -33,9 +33,9 @@ type member struct {
 }
 
 type told struct {
-	tags              []tag.Tag
-	bodies            []string
-	all, doubts, lost int
+	tags             []tag.Tag
+	bodies           []string
+	all, stale, lost int
 }
 
 func (m *member) Invalidate(tags []tag.Tag) {
@@ -47,7 +47,7 @@ func (m *member) Receive(_ tag.Stamp, body []byte) {
 }
 
 func (m *member) InvalidateAll() { m.record(func(t *told) { t.all++ }) }
-func (m *member) MarkStale()     { m.record(func(t *told) { t.doubts++ }) }
+func (m *member) MarkStale()     { m.record(func(t *told) { t.stale++ }) }
 func (m *member) Lost()          { m.record(func(t *told) { t.lost++ }) }
 
 func (m *member) record(change func(*told)) {
@@ -65,7 +65,7 @@ func (m *member) heard() told {
 func newMember(client redis.UniversalClient) *member {
 	m, quiet := &member{}, slog.New(slog.DiscardHandler)
 	m.Fleet = New(Options{
-		Redis: client, Link: link.New("redis", quiet), Prefix: "test:", MarksSize: 1 << 16, Memory: m, Logger: quiet,
+		Redis: client, Link: link.New("redis", quiet), Prefix: "test:", Marks: tag.NewMarks(1 << 20).Logged(), Memory: m, Logger: quiet,
 	})
 	m.Subscribe(topic, m)
 	return m

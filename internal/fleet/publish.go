@@ -16,13 +16,13 @@ var ErrPending = errors.New("applied on this instance only; the others follow wh
 // the log. What Redis does not take within budget is retried until it does.
 func (f *Fleet) Publish(ctx context.Context, budget *link.Budget, messages ...Message) error {
 	// While the tags are held, memory cannot be refilled with them from Redis.
-	f.debts.hold(messages)
+	f.retries.hold(messages)
 	for _, m := range messages {
 		f.Memory.Invalidate(m.Tags)
 	}
 	head, err := link.Call(ctx, f.Link, budget, f.appender(messages))
 	if err != nil {
-		f.debts.owe(messages)
+		f.retries.owe(messages)
 		return fmt.Errorf("%w: %w", ErrPending, err)
 	}
 	f.settle(messages, head)
@@ -30,7 +30,7 @@ func (f *Fleet) Publish(ctx context.Context, budget *link.Budget, messages ...Me
 }
 
 // Pending returns how many invalidated tags Redis has not yet taken.
-func (f *Fleet) Pending() int { return f.debts.count() }
+func (f *Fleet) Pending() int { return f.retries.count() }
 
 // appender returns the call that appends messages and yields the log's head.
 func (f *Fleet) appender(messages []Message) func(context.Context) (tag.Stamp, error) {
@@ -39,7 +39,11 @@ func (f *Fleet) appender(messages []Message) func(context.Context) (tag.Stamp, e
 		args = append(args, m.encode(f.self))
 	}
 	return func(ctx context.Context) (tag.Stamp, error) {
-		return stampOf(appendScript.Run(ctx, f.Redis, []string{f.key("log")}, args...).Uint64Slice())
+		server, err := f.writer()
+		if err != nil {
+			return tag.Stamp{}, err
+		}
+		return stampOf(appendScript.Run(ctx, server, []string{f.key("log"), f.key("nothing")}, args...).Uint64Slice())
 	}
 }
 
@@ -54,37 +58,37 @@ func stampOf(reply []uint64, err error) (tag.Stamp, error) {
 // settle records that Redis took messages, without waiting to read them back.
 func (f *Fleet) settle(messages []Message, head tag.Stamp) {
 	if !f.receipts.add(messages, head.Epoch) {
-		f.debts.owe(messages)
+		f.retries.owe(messages)
 		return
 	}
 	for _, m := range messages {
 		if m.everything {
-			f.marks.SetAll(head.Count)
+			f.Marks.SetAll(head.Count)
 		}
-		f.marks.Set(m.Tags, head.Count)
+		f.Marks.Set(m.Tags, head.Count)
 	}
-	f.debts.release(messages)
+	f.retries.release(messages)
 }
 
-func (f *Fleet) keepRepaying(ctx context.Context) {
+func (f *Fleet) keepRetrying(ctx context.Context) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-f.debts.due:
+		case <-f.retries.due:
 		}
-		if f.repay(ctx) != nil && !pause(ctx) {
+		if f.retry(ctx) != nil && !pause(ctx, retryPause) {
 			return
 		}
 	}
 }
 
-// repay publishes what is owed, and stops at the first failure.
-func (f *Fleet) repay(ctx context.Context) error {
-	for batch := f.debts.take(); len(batch) > 0; batch = f.debts.take() {
+// retry publishes what is owed, and stops at the first failure.
+func (f *Fleet) retry(ctx context.Context) error {
+	for batch := f.retries.take(); len(batch) > 0; batch = f.retries.take() {
 		head, err := link.Upkeep(ctx, f.Link, upkeepTimeout, f.appender(batch))
 		if err != nil {
-			f.debts.owe(batch)
+			f.retries.owe(batch)
 			return fmt.Errorf("invalidations did not reach Redis: %w", err)
 		}
 		f.settle(batch, head)

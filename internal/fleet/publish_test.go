@@ -15,7 +15,7 @@ func (m *member) owe(t *testing.T, messages ...Message) {
 	}
 }
 
-func (m *member) waitRepaid(t *testing.T) {
+func (m *member) waitRetried(t *testing.T) {
 	t.Helper()
 	eventually(t, "the queue to drain", func() bool { return m.Pending() == 0 })
 }
@@ -44,7 +44,7 @@ func TestWhatRedisDidNotTakeAppliesHereAndIsRetried(t *testing.T) {
 	}
 	p.restore(t)
 	p.b.wantInvalid(t, before, red)
-	p.b.waitRepaid(t)
+	p.b.waitRetried(t)
 	for _, m := range []*member{p.a, p.b} {
 		now := m.catchUp(t)
 		m.wantBodies(t, "late")
@@ -63,7 +63,7 @@ func TestOnlyPendingTagsAreKeptFromRedis(t *testing.T) {
 	if m.Usable(red) || !m.Usable(blue) {
 		t.Errorf("usable: the pending tag %v, another %v", m.Usable(red), m.Usable(blue))
 	}
-	if must(t, m.repay(t.Context())); !m.Usable(red) {
+	if must(t, m.retry(t.Context())); !m.Usable(red) {
 		t.Error("the tag is still held after Redis took it")
 	}
 }
@@ -85,28 +85,39 @@ func TestLongQueueIsDeliveredWhole(t *testing.T) {
 	}
 }
 
-func TestOverflowOfTheQueueInvalidatesEverythingEverywhere(t *testing.T) {
-	tooManyNotes, _ := notes(maxOwedNotes + 1)
-	for name, messages := range map[string][]Message{"tags": Invalidations(manyTags(maxOwedTags + 1)), "notes": tooManyNotes} {
-		t.Run(name, func(t *testing.T) {
-			p := newPair(t)
-			before := p.a.Position()
-			p.cut(t)
-			p.b.owe(t, messages...)
-			if got := p.b.Pending(); got != 1 {
-				t.Errorf("%d pending, want 1 for everything", got)
-			}
-			p.restore(t)
-			p.b.wantInvalid(t, before, blue)
-			p.b.waitRepaid(t)
-			for _, m := range []*member{p.a, p.b} {
-				m.wantValid(t, m.catchUp(t), blue)
-				m.wantInvalid(t, before, blue)
-				if got := m.heard(); got.all == 0 || got.lost == 0 {
-					t.Errorf("%d full invalidations and %d losses", got.all, got.lost)
-				}
-			}
-		})
+func TestOverflowOfTagsInvalidatesEverythingEverywhere(t *testing.T) {
+	p := newPair(t)
+	before := p.a.Position()
+	p.cut(t)
+	p.b.owe(t, Invalidations(manyTags(maxOwedTags+1))...)
+	if got := p.b.Pending(); got != 1 {
+		t.Errorf("%d pending, want 1 for everything", got)
+	}
+	p.restore(t)
+	p.b.wantInvalid(t, before, blue)
+	p.b.waitRetried(t)
+	for _, m := range []*member{p.a, p.b} {
+		m.wantValid(t, m.catchUp(t), blue)
+		m.wantInvalid(t, before, blue)
+		if got := m.heard(); got.all == 0 || got.lost == 0 {
+			t.Errorf("%d full invalidations and %d losses", got.all, got.lost)
+		}
+	}
+}
+
+func TestOverflowOfNotesCostsOnlyTheirTopic(t *testing.T) {
+	p := newPair(t)
+	before := p.a.Position()
+	p.cut(t)
+	bulky := Message{Topic: topic, Tags: red, Body: make([]byte, MaxBody)}
+	p.b.owe(t, slices.Repeat([]Message{bulky}, maxOwedNotes/bulky.size()+1)...)
+	p.restore(t)
+	p.b.waitRetried(t)
+	p.a.catchUp(t)
+	p.a.wantValid(t, before, blue)
+	p.a.wantInvalid(t, before, red)
+	if got := p.a.heard(); !slices.Equal(slices.Compact(got.bodies), []string{""}) || got.all != 0 {
+		t.Errorf("%d notes and %d full invalidations; want only word of the loss", len(got.bodies), got.all)
 	}
 }
 

@@ -34,7 +34,10 @@ end
 // appendScript appends ARGV[2:] to the log and returns the last stamp. With
 // nothing to append it is the heartbeat. The log is bounded, so it may grow on
 // a Redis that is full: invalidations must get through when entries do not.
-var appendScript = redis.NewScript("#!lua flags=allow-oom" + prelude + `
+// Redis lets a script that has begun to write go on whatever its memory, so this
+// one begins by deleting KEYS[2], which never exists. That also fails on a
+// replica, where a heartbeat would otherwise pass.
+var appendScript = redis.NewScript("redis.call('DEL', KEYS[2])" + prelude + `
 for i = 2, #ARGV do append(ARGV[i]) end
 return {epoch, count}
 `)

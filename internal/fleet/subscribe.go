@@ -18,6 +18,7 @@ var ErrLost = errors.New("the log no longer reaches back that far")
 // in the order of the log. Its methods run on the goroutine that follows the
 // log, and must be quick.
 type Subscriber interface {
+	// Receive gets an empty body in place of messages that their sender dropped.
 	Receive(at tag.Stamp, body []byte)
 	// Lost says that messages may have been missed for good.
 	Lost()
@@ -44,7 +45,11 @@ func (f *Fleet) Replay(ctx context.Context, topic string, after tag.Stamp, recei
 	for after.Count < head.Count {
 		from := streamID(after.Count + 1)
 		page, err := link.Upkeep(ctx, f.Link, upkeepTimeout, func(ctx context.Context) ([]redis.XMessage, error) {
-			return f.Redis.XRangeN(ctx, f.key("log"), from, "+", pageSize).Result()
+			server, err := f.master(ctx)
+			if err != nil {
+				return nil, err
+			}
+			return server.XRangeN(ctx, f.key("log"), from, "+", pageSize).Result()
 		})
 		if err != nil {
 			return err

@@ -3,39 +3,94 @@ package tag
 import (
 	"sync"
 	"sync/atomic"
-	"unsafe"
+)
+
+// MaxSize caps the bytes of a [Marks], whose snapshots travel through Redis.
+// Only tests change it.
+var MaxSize = 8 << 20
+
+// A scale is a way of counting invalidations. Tags are the same in both, so the
+// two share the memory that tags take.
+type scale int
+
+const (
+	local  scale = iota // this process's ticks
+	logged              // positions in the fleet's log
+	scales
 )
 
 // Marks records, in fixed memory, the count at which each tag was last
 // invalidated. What it has no room for it overstates: it can call a valid
 // entry invalid, never the reverse. Reading takes no lock.
+//
+// Every invalidation goes to four tables, each of which gives an upper bound
+// on its own, and a tag's mark is the least of them. With 4 MiB:
+//
+//	recent   the last 10,000 tags, exactly
+//	common   the tags that many entries share, exactly
+//	near     the last 150,000 tags, to within 9,000
+//	far      the last 2,000,000 tags, to within 125,000
 type Marks struct {
-	mu      sync.Mutex // serialises writers
-	all     atomic.Uint64
-	buckets []bucket
+	*tables
+	scale scale
 }
 
-// A bucket holds its most recently invalidated tags exactly. Its floor is the
-// highest mark that it has pushed out, and stands in for every other tag.
-type bucket struct {
-	tags  [7]atomic.Uint64
-	floor atomic.Uint64
-	marks [7]atomic.Uint64
-	_     uint64
+type tables struct {
+	mu        sync.Mutex // serialises writers
+	all       [scales]atomic.Uint64
+	recent    [scales]recent
+	common    common
+	near, far history
 }
 
-// NewMarks returns a table of about size bytes, which holds size/18 tags.
+// NewMarks returns tables of about size bytes in all.
 func NewMarks(size int) *Marks {
-	return &Marks{buckets: make([]bucket, max(1, size/int(unsafe.Sizeof(bucket{}))))}
+	part := min(size, MaxSize) / 64
+	t := &tables{recent: [scales]recent{newRecent(3 * part), newRecent(3 * part)}, common: newCommon(2 * part)}
+	t.near.init(4 * part)
+	t.far.init(52 * part)
+	return &Marks{t, local}
 }
+
+// Logged returns marks for counts of the fleet's log. They are independent of
+// m's, and take no more memory.
+func (m *Marks) Logged() *Marks { return &Marks{m.tables, logged} }
+
+// Size returns about how many bytes the tables take.
+func (m *Marks) Size() int { return len(m.far.words) * 4 * 64 / 52 }
 
 // Latest returns the highest count at which any of tags may have been invalidated.
 func (m *Marks) Latest(tags []Tag) uint64 {
-	latest := m.all.Load()
+	latest := m.all[m.scale].Load()
 	for _, t := range tags {
-		latest = max(latest, m.bucket(t).mark(t))
+		latest = max(latest, m.bound(m.scale, t, latest))
 	}
 	return latest
+}
+
+// After reports whether any of tags may have been invalidated after count.
+func (m *Marks) After(count uint64, tags []Tag) bool {
+	for _, t := range tags {
+		if m.bound(m.scale, t, count) > count {
+			return true
+		}
+	}
+	return m.all[m.scale].Load() > count
+}
+
+// bound returns the tag's mark, or any bound on it that is at most enough.
+func (m *tables) bound(s scale, t Tag, enough uint64) uint64 {
+	mark := m.recent[s].mark(t)
+	if mark > enough {
+		mark = min(mark, m.common.mark(s, t))
+	}
+	if mark > enough {
+		mark = min(mark, m.near.mark(s, t))
+	}
+	if mark > enough {
+		mark = min(mark, m.far.mark(s, t))
+	}
+	return mark
 }
 
 // Set records that tags were invalidated at count. Marks never go down.
@@ -43,7 +98,10 @@ func (m *Marks) Set(tags []Tag, count uint64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, t := range tags {
-		m.bucket(t).set(t, count)
+		m.recent[m.scale].set(t, count)
+		m.common.set(m.scale, t, count)
+		m.near.set(m.scale, t, count)
+		m.far.set(m.scale, t, count)
 	}
 }
 
@@ -51,37 +109,29 @@ func (m *Marks) Set(tags []Tag, count uint64) {
 func (m *Marks) SetAll(count uint64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.all.Store(max(count, m.all.Load()))
+	raise(&m.all[m.scale], count)
 }
 
-func (m *Marks) bucket(t Tag) *bucket {
-	return &m.buckets[(uint64(t)>>32)*uint64(len(m.buckets))>>32]
-}
-
-func (b *bucket) mark(t Tag) uint64 {
-	for i := range b.tags {
-		if b.tags[i].Load() == uint64(t) {
-			return b.marks[i].Load()
+// Count notes the tags of an entry that is being stored, to find those that many
+// entries share. It never waits, since a sample will do.
+func (m *Marks) Count(tags []Tag) {
+	if !m.mu.TryLock() {
+		return
+	}
+	defer m.mu.Unlock()
+	for _, t := range tags {
+		if slot := m.common.slot(t); slot.vote(t) {
+			slot.elect(t, m.bound(local, t, 0), m.bound(logged, t, 0))
 		}
 	}
-	return b.floor.Load()
 }
 
-func (b *bucket) set(t Tag, count uint64) {
-	oldest := 0
-	for i := range b.tags {
-		if b.tags[i].Load() == uint64(t) {
-			b.marks[i].Store(max(count, b.marks[i].Load()))
-			return
-		}
-		if b.marks[i].Load() < b.marks[oldest].Load() {
-			oldest = i
-		}
+// raise needs a single writer.
+func raise(mark *atomic.Uint64, count uint64) {
+	if count > mark.Load() {
+		mark.Store(count)
 	}
-	// The floor rises before the old tag goes, and the mark before the new tag
-	// appears, so a reader that races this sees too high a count at worst.
-	floor := max(b.floor.Load(), b.marks[oldest].Load())
-	b.floor.Store(floor)
-	b.marks[oldest].Store(max(count, floor))
-	b.tags[oldest].Store(uint64(t))
 }
+
+// index spreads hashes over n places, in order.
+func index(hash uint64, n int) int { return int(hash >> 32 * uint64(n) >> 32) }

@@ -3,6 +3,7 @@ package tag_test
 import (
 	"math"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -42,30 +43,45 @@ func TestLatestIsTheHighestMarkOfTheTagsAsked(t *testing.T) {
 	check(nil, 7)
 }
 
+// The tables are tiny, so that every one of them overflows over and over.
 func TestMarksNeverUnderstate(t *testing.T) {
-	tags := append(numbered(40), 0, math.MaxUint64) // zero is also what an empty slot holds
-	for seed := range uint64(60) {
+	tags := append(numbered(60), 0, math.MaxUint64) // zero is also what an empty slot holds
+	for seed := range uint64(40) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		marks := tag.NewMarks(random.IntN(600)) // few buckets, so that they overflow
-		model := map[tag.Tag]uint64{}
-		var all, highest uint64
+		pick := func() []tag.Tag { return []tag.Tag{tags[random.IntN(len(tags))], tags[random.IntN(len(tags))]} }
+		local := tag.NewMarks(random.IntN(1 << random.IntN(14)))
+		scales := []*tag.Marks{local, local.Logged()}
+		models := []map[tag.Tag]uint64{{}, {}}
+		var highest uint64
 
-		for step := range uint64(200) {
+		for step := range uint64(300) {
 			count := step + random.Uint64N(50) // rising, but not in order
 			highest = max(highest, count)
-			if random.IntN(100) == 0 {
-				marks.SetAll(count)
-				all = max(all, count)
-			} else {
-				some := []tag.Tag{tags[random.IntN(len(tags))], tags[random.IntN(len(tags))]}
-				marks.Set(some, count)
+			switch s, choice := random.IntN(2), random.IntN(200); {
+			case choice == 0:
+				scales[s].SetAll(count)
+				for _, one := range tags {
+					models[s][one] = max(models[s][one], count)
+				}
+			case choice < 6: // through tables of another size, and back
+				other := tag.NewMarks(random.IntN(1 << random.IntN(14)))
+				restore(t, other, local)
+				restore(t, local, other)
+			case choice < 60:
+				local.Count(pick())
+			default:
+				some := pick()
+				scales[s].Set(some, count)
 				for _, one := range some {
-					model[one] = max(model[one], count)
+					models[s][one] = max(models[s][one], count)
 				}
 			}
-			for _, one := range tags {
-				if got, least := marks.Latest([]tag.Tag{one}), max(all, model[one]); got < least || got > highest {
-					t.Fatalf("seed %d, step %d: Latest(%#x) = %d; want %d to %d", seed, step, one, got, least, highest)
+			for s, marks := range scales {
+				for i, one := range tags {
+					got, least := marks.Latest(tags[i:i+1]), models[s][one]
+					if got < least || got > highest || least > 0 && !marks.After(least-1, tags[i:i+1]) {
+						t.Fatalf("seed %d, step %d, scale %d: Latest(%#x) = %d; want %d to %d", seed, step, s, one, got, least, highest)
+					}
 				}
 			}
 		}
@@ -99,7 +115,7 @@ func TestReaderRacingEvictionsNeverSeesTooLowAMark(t *testing.T) {
 }
 
 func TestMarksAreExactWhileThereIsRoom(t *testing.T) {
-	marks, tags := tag.NewMarks(1<<20), numbered(4000)
+	marks, tags := tag.NewMarks(4<<20), numbered(4000)
 	for i := range 2000 {
 		marks.Set(tags[i:i+1], uint64(i+1))
 	}
@@ -114,12 +130,77 @@ func TestMarksAreExactWhileThereIsRoom(t *testing.T) {
 	}
 }
 
-func TestFullBucketForgetsItsOldestTag(t *testing.T) {
-	marks, tags := tag.NewMarks(0), numbered(9)
-	for i := range 8 {
-		marks.Set(tags[i:i+1], uint64(i+1))
+// write invalidates n tags that nothing else uses, one for each count after from.
+func write(marks *tag.Marks, from, n uint64) {
+	for count := from + 1; count <= from+n; count++ {
+		marks.Set([]tag.Tag{tag.Named("other:" + strconv.FormatUint(count, 10))}, count)
 	}
-	if got := marks.Latest(tags[8:]); got != 1 {
-		t.Errorf("an untouched tag is at %d; want 1, the oldest mark", got)
+}
+
+// ended returns the share of entries, stamped at count, that look invalidated.
+// Each has the wide tag and two of its own.
+func ended(marks *tag.Marks, count uint64, wide tag.Tag) float64 {
+	const entries = 5000
+	n, own := 0, numbered(2*entries)
+	for i := range entries {
+		if marks.After(count, []tag.Tag{wide, own[2*i], own[2*i+1]}) {
+			n++
+		}
+	}
+	return float64(n) / entries
+}
+
+// The marks are a sixteenth of the default, so a million tags are 62,500.
+func TestUnrelatedTagsEndFewEntriesAndNeverAllAtOnce(t *testing.T) {
+	const million = 62_500
+	marks, wide := tag.NewMarks(256<<10), tag.Pipeline("items")
+	marks.Set([]tag.Tag{wide}, 1) // so the histories have it, and would overstate it
+	for _, own := range numbered(1000) {
+		marks.Count([]tag.Tag{wide, own})
+	}
+	write(marks, 1, million)
+	if got := ended(marks, 1, wide); got > 0.03 {
+		t.Errorf("a million tags ended %.1f%% of entries", 100*got)
+	}
+	count, before := uint64(1+million), 0.0
+	for ; before < 1; count += million / 200 {
+		write(marks, count, million/200)
+		now := ended(marks, 1, wide)
+		if now-before > 0.6 || count < 1.9*million && now > 0.06 {
+			t.Fatalf("at %.2f million tags, the share of ended entries went from %.2f to %.2f", float64(count)/million, before, now)
+		}
+		before = now
+	}
+}
+
+// An entry loaded just after a write to its row can look older than the write,
+// once that has left the exact table.
+func TestOneWriteCostsAtMostTwoMoreReloads(t *testing.T) {
+	marks, rows := tag.NewMarks(256<<10), numbered(200)
+	marks.Set(rows, 1)
+	stamps, reloads := slices.Repeat([]uint64{1}, len(rows)), 0
+	for count := uint64(1); count < 62_500; count += 100 {
+		write(marks, count, 100)
+		for i := range rows {
+			if marks.After(stamps[i], rows[i:i+1]) {
+				stamps[i] = count + 100
+				reloads++
+			}
+		}
+	}
+	if reloads > 2*len(rows)+len(rows)/4 { // with room for false positives
+		t.Errorf("%d reloads of %d rows", reloads, len(rows))
+	}
+}
+
+func BenchmarkAfter(b *testing.B) {
+	for _, written := range []uint64{100, 1_000_000} {
+		b.Run(strconv.FormatUint(written, 10), func(b *testing.B) {
+			marks, tags := tag.NewMarks(4<<20), numbered(1<<16+3)
+			write(marks, 1, written)
+			for i := 0; b.Loop(); i++ {
+				marks.After(1, tags[i%(1<<16):][:3])
+			}
+		})
 	}
 }
