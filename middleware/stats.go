@@ -26,7 +26,7 @@ type Stats struct {
 
 // MemoryStats is how full the cache in this process is.
 type MemoryStats struct {
-	// Capacity is Config.Memory. All but the hot table's quarter is allocated at the start.
+	// Capacity is Config.Memory. Most of it is allocated as entries arrive.
 	Capacity    int64 `json:"capacity"`
 	HotBytes    int64 `json:"hot_bytes"`
 	Entries     int64 `json:"entries"`

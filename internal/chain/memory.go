@@ -3,7 +3,6 @@ package chain
 import (
 	"encoding/binary"
 	"hash/maphash"
-	"iter"
 	"math"
 	"math/rand/v2"
 	"sync"
@@ -17,32 +16,26 @@ import (
 
 // Shares of the configured memory, in 32nds.
 const (
-	hotShare       = 8
-	mainShare      = 19
-	nullShare      = 2
-	largeNullShare = 1
-	marksShare     = 2
+	entriesShare  = 24
+	overflowShare = 3
+	nullsShare    = 3
+	marksShare    = 2
 )
 
-const (
-	challengeOdds = 64 // one freecache hit in this many bids for the hot table
-	tickSize      = 8  // a freecache value is the tick, then the entry
-)
-
-// Memory is the part of the chain inside this process. Null entries have
-// tables of their own, so that a flood of missing ids evicts only its kind.
+// Memory is the part of the chain inside this process. Null entries have a
+// table of their own, so that a flood of missing ids evicts only its kind.
 type Memory struct {
 	Clock
 
-	seed        maphash.Seed
-	hot         *hotTable
-	largeNulls  *hotTable // error pages that the null freecache refuses
-	main, nulls *freecache.Cache
-	seconds     seconds
+	seed           maphash.Seed
+	entries, nulls *table
+	// overflow takes what entries evicts, if it is small enough, and a hit moves it back.
+	overflow *freecache.Cache
+	seconds  seconds
 
-	// mu keeps a key's copies in the tables in agreement. Hits never wait for it.
-	mu     sync.Mutex
-	buffer []byte
+	// mu serialises writers, which keep a key in one place. Hits never wait for it.
+	mu      sync.Mutex
+	scratch Scratch
 }
 
 // seconds is freecache's clock, which spares every hit a second look at the
@@ -53,25 +46,29 @@ func (s *seconds) Now() uint32 { return s.Load() }
 
 // NewMemory returns tables that take about size bytes in all. Call Sweep every second.
 func NewMemory(size int, now int64) *Memory {
-	m := &Memory{seed: maphash.MakeSeed(), hot: newHotTable(size / 32 * hotShare)}
-	m.largeNulls = newHotTable(size / 32 * largeNullShare)
+	m := &Memory{seed: maphash.MakeSeed()}
 	m.marks = tag.NewMarks(size / 32 * marksShare)
+	m.entries = newTable(size/32*entriesShare, m.demote)
+	m.nulls = newTable(size/32*nullsShare, func(*item) {})
 	m.seconds.Store(uint32(now / 1000))
-	m.main = freecache.NewCacheCustomTimer(size/32*mainShare, &m.seconds)
-	m.nulls = freecache.NewCacheCustomTimer(size/32*nullShare, &m.seconds)
+	m.overflow = freecache.NewCacheCustomTimer(size/32*overflowShare, &m.seconds)
 	return m
 }
 
+// hash never returns zero, in its lower half either.
+func (m *Memory) hash(key []byte) uint32 { return uint32(maphash.Bytes(m.seed, key)) | 1 }
+
 // Found is the outcome of a lookup. Entry is nil on a miss.
 type Found struct {
+	// Entry may be in the Scratch. In tier Hot its Body is not, and never changes.
 	*entry.Entry
 	Tier Tier
 	// MaybeStale says that an invalidation of the entry may have been lost.
 	MaybeStale bool
 	// Hot says that the key is under steady traffic.
 	Hot bool
-	// Decoded is where a Typed entry's value may be kept for later hits. It is
-	// nil unless the entry is in a lock-free table, and ends with the entry.
+	// Decoded, if not nil, is where a Typed entry's value may be kept for later
+	// hits. It ends with the entry.
 	Decoded *atomic.Value
 }
 
@@ -83,47 +80,52 @@ type Scratch struct {
 }
 
 // roll returns 32 bits that are random enough for sampling, in a few cycles.
-func (s *Scratch) roll() uint64 {
+func (s *Scratch) roll() uint32 {
 	if s.dice == 0 {
 		s.dice = rand.Uint64()
 	}
 	s.dice = s.dice*6364136223846793005 + 1442695040888963407 // Knuth's MMIX generator
-	return s.dice >> 32
+	return uint32(s.dice >> 32)
 }
 
 // Get returns the key's entry, fresh or not, unless it was invalidated.
 func (m *Memory) Get(key []byte, now int64, s *Scratch) Found {
-	hash := maphash.Bytes(m.seed, key)
-	if it, _ := m.hot.get(hash, key); it != nil {
-		return m.check(it, now, s)
-	}
-	tick, ok := s.read(m.main, key)
-	if !ok {
-		if it, _ := m.largeNulls.get(hash, key); it != nil {
-			return m.check(it, now, s)
+	hash, t := m.hash(key), m.entries
+	it, slot := t.get(hash, key)
+	if it == nil {
+		if it, slot = m.nulls.get(hash, key); it != nil {
+			t = m.nulls
+		} else if tick, ok := s.read(m.overflow, key); ok {
+			return m.checkOverflow(key, tick, now, s)
+		} else if it, slot = t.get(hash, key); it == nil { // it may have been moving up
+			return Found{}
 		}
-		tick, ok = s.read(m.nulls, key)
 	}
-	if !ok || now >= s.entry.Keep || !m.Current(tick, s.entry.Tags) {
+
+	it.use()
+	heat := slot.touch(s.roll())
+	d := it.decoded.Load()
+	if d == nil && (it.typed || t.worthDecoding(uint64(heat)+hitHeat)) && m.mu.TryLock() {
+		t.keepDecoded(it, now)
+		m.mu.Unlock()
+		d = it.decoded.Load()
+	}
+	found := Found{Entry: &s.entry, Tier: Hot, Hot: heat >= hotHeat && t == m.entries}
+	if d != nil {
+		found.Entry, found.Decoded = &d.Entry, &d.value
+	} else if !it.decode(&s.entry) {
 		return Found{}
 	}
-	if !s.entry.Null && s.roll()%challengeOdds == 0 {
-		m.promote(hash, key)
-	}
-	return Found{Entry: &s.entry, Tier: Warm, MaybeStale: m.MaybeStale(tick)}
-}
 
-func (m *Memory) check(it *item, now int64, s *Scratch) Found {
-	found := Found{Entry: &it.Entry, Tier: Hot, Hot: it.touch(s.roll()), Decoded: &it.decoded}
 	if tick, checked := m.Now(), Tick(it.checked.Load()); checked != tick {
-		if !m.Current(checked, it.Tags) {
+		if !m.Current(checked, found.Tags) {
 			return Found{}
 		}
 		if found.MaybeStale = m.MaybeStale(checked); !found.MaybeStale {
 			it.checked.Store(uint64(tick))
 		}
 	}
-	if now >= it.Keep {
+	if now >= found.Keep {
 		return Found{}
 	}
 	return found
@@ -138,121 +140,86 @@ func (s *Scratch) read(cache *freecache.Cache, key []byte) (Tick, bool) {
 	return Tick(binary.LittleEndian.Uint64(value)), s.entry.Decode(value[tickSize:]) == nil
 }
 
-// promote reads the key again under the lock, lest it hide a newer entry.
-func (m *Memory) promote(hash uint64, key []byte) {
+// checkOverflow judges the entry that s has read from freecache.
+func (m *Memory) checkOverflow(key []byte, tick Tick, now int64, s *Scratch) Found {
+	if now >= s.entry.Keep || !m.Current(tick, s.entry.Tags) {
+		return Found{}
+	}
+	m.promote(key, now)
+	return Found{Entry: &s.entry, Tier: Warm, MaybeStale: m.MaybeStale(tick)}
+}
+
+// promote moves an entry back to the table. It reads the key again under the
+// lock, lest it replace a newer entry.
+func (m *Memory) promote(key []byte, now int64) {
 	if !m.mu.TryLock() {
 		return
 	}
 	defer m.mu.Unlock()
-	if it, _ := m.hot.get(hash, key); it != nil {
-		return
-	}
-	slot := m.hot.challenge(hash)
-	if slot == nil {
-		return
-	}
-	var own Scratch
-	if tick, ok := own.read(m.main, key); ok {
-		m.hot.put(slot, newItem(hash, key, &own.entry, tick, 2*hitHeat), promoteEffort)
+	if tick, ok := m.scratch.read(m.overflow, key); ok {
+		it := newItem(m.hash(key), key, &m.scratch.entry, tick)
+		it.queue = protected
+		m.entries.put(it, now)
+		m.overflow.Del(key)
 	}
 }
 
-// Put replaces the key's entry with one loaded or fetched since the tick,
-// unless it has been invalidated meanwhile.
+// demote copies an evicted item to freecache.
+func (m *Memory) demote(it *item) {
+	lifetime := min(it.keep/1000+1-int64(m.seconds.Load()), math.MaxInt32/2)
+	_ = m.overflow.Set(it.key(), it.value(), int(max(lifetime, 1))) // refused if it is large
+}
+
+// Put replaces the key's entry with a copy of one loaded or fetched since the
+// tick, unless it has been invalidated meanwhile.
 func (m *Memory) Put(key []byte, e *entry.Entry, since Tick, now int64) {
+	it := newItem(m.hash(key), key, e, since)
+	home, other := m.entries, m.nulls
+	if e.Null {
+		home, other = other, home
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if !m.Current(since, e.Tags) {
-		return
-	}
-	m.marks.Count(e.Tags)
-	table, home, other := m.hot, m.main, m.nulls
-	if e.Null {
-		table, home, other = m.largeNulls, m.nulls, m.main
-	}
-	m.buffer = e.Append(binary.LittleEndian.AppendUint64(m.buffer[:0], uint64(since)))
-	lifetime := min(max(e.Keep-now+999, 0)/1000+1, math.MaxInt32/2)
-	sole := home.Set(key, m.buffer, int(lifetime)) != nil
-	if sole {
-		home.Del(key) // a refused Set leaves the old value in place
-	}
-	other.Del(key)
-
-	hash := maphash.Bytes(m.seed, key)
-	if sole || !e.Null {
-		it := newItem(hash, key, e, since, 0)
-		it.sole = sole
-		table.store(key, it)
-	}
-	if e.Null {
-		m.hot.delete(hash, key)
-	}
-	if !e.Null || !sole {
-		m.largeNulls.delete(hash, key)
+	if m.Current(since, e.Tags) {
+		m.marks.Count(e.Tags)
+		home.put(it, now)
+		other.delete(it.hash, key)
+		m.overflow.Del(key)
 	}
 }
 
 // Delete removes the key's entry.
 func (m *Memory) Delete(key []byte) {
+	hash := m.hash(key)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.main.Del(key)
-	m.nulls.Del(key)
-	hash := maphash.Bytes(m.seed, key)
-	m.hot.delete(hash, key)
-	m.largeNulls.delete(hash, key)
+	m.entries.delete(hash, key)
+	m.nulls.delete(hash, key)
+	m.overflow.Del(key)
 }
 
-// Sweep lets a second pass.
+// Sweep lets a second pass: heat fades, and entries past use leave.
 func (m *Memory) Sweep(now int64) {
 	m.seconds.Store(uint32(now / 1000))
+	m.entries.cool()
+	m.nulls.cool()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.hot.cool(now)
-	m.largeNulls.cool(now)
+	m.entries.sweep(now)
+	m.nulls.sweep(now)
 }
 
-func newItem(hash uint64, key []byte, e *entry.Entry, since Tick, heat uint64) *item {
-	it := &item{Entry: *e, hash: hash, size: itemOverhead + len(key) + e.Size()}
-	if e.Typed {
-		it.size += decodedFactor * len(e.Body)
-	}
-	it.key, it.Fields = append(it.shortKey[:0], key...), append(it.fewFields[:0], e.Fields...)
-	it.checked.Store(uint64(since))
-	it.heat.Store(heat)
-	return it
-}
-
-// Resident describes an entry of the hot table.
-type Resident struct {
-	Key   string
-	Rate  float64 // recent hits per second
-	Hot   bool
-	Fresh int64 // its deadline
-}
-
-// Residents yields the hot table's current entries: the hottest keys, and a
-// sample of the rest.
-func (m *Memory) Residents() iter.Seq[Resident] {
-	return func(yield func(Resident) bool) {
-		for _, it := range m.hot.all() {
-			heat := it.heat.Load()
-			if m.Current(Tick(it.checked.Load()), it.Tags) &&
-				!yield(Resident{Key: string(it.key), Rate: float64(heat) / steadyHeat, Hot: heat >= hotHeat, Fresh: it.Fresh}) {
-				return
-			}
-		}
-	}
-}
-
-// Usage is how full the tables are. The two freecaches are allocated whole at the start.
+// Usage is how full memory is. Freecache, which is allocated whole at the start,
+// counts in Entries and not in HotBytes.
 type Usage struct{ HotBytes, Entries, NullEntries int64 }
 
 // Usage returns the current figures.
 func (m *Memory) Usage() Usage {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	return Usage{
-		HotBytes:    m.hot.used.Load(),
-		Entries:     m.main.EntryCount(),
-		NullEntries: m.nulls.EntryCount(),
+		HotBytes:    int64(m.entries.used()),
+		Entries:     m.entries.count.Load() + m.overflow.EntryCount(),
+		NullEntries: m.nulls.count.Load(),
 	}
 }

@@ -59,7 +59,7 @@ func versionOf(f Found) uint64 {
 func put(m *Memory, key string, e *entry.Entry) { m.Put([]byte(key), e, m.Now(), start) }
 func get(m *Memory, key string) Found           { return m.Get([]byte(key), start, new(Scratch)) }
 
-// kinds returns one entry for each table.
+// kinds returns entries that memory treats differently.
 func kinds(n uint64, tags ...tag.Tag) map[string]*entry.Entry {
 	return map[string]*entry.Entry{
 		"small": version(n, small, tags...), "large": version(n, large, tags...),
@@ -67,10 +67,23 @@ func kinds(n uint64, tags ...tag.Tag) map[string]*entry.Entry {
 	}
 }
 
-// crowd fills the hot table with keys that nobody asks for.
+// crowd fills the table with keys that nobody asks for, and so evicts others of their kind.
 func crowd(m *Memory) {
-	for i := range 12 * len(m.hot.slots) {
-		put(m, fmt.Sprint("crowd", i), version(1, 8))
+	e := version(1, 10<<10) // too large to crowd freecache as well
+	for range size / len(e.Body) {
+		put(m, fmt.Sprint("crowd", crowded.Add(1)), e)
+	}
+}
+
+var crowded atomic.Int64
+
+// demote moves a key from the table to freecache, as its eviction would.
+func demote(m *Memory, key string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if it, _ := m.entries.get(m.hash([]byte(key)), []byte(key)); it != nil {
+		m.demote(it)
+		m.entries.delete(it.hash, it.key())
 	}
 }
 
@@ -84,7 +97,7 @@ func TestAnyKindOfEntryReplacesAnyOther(t *testing.T) {
 				t.Errorf("%s after %s: got version %d", second, first, versionOf(found))
 			}
 			m.Delete([]byte("k"))
-			if get(m, "k").Entry != nil || m.Usage() != (Usage{}) || m.largeNulls.used.Load() != 0 {
+			if get(m, "k").Entry != nil || m.Usage() != (Usage{}) || m.nulls.used() != 0 {
 				t.Errorf("%s after %s: Delete left %+v", second, first, m.Usage())
 			}
 		}
@@ -99,7 +112,7 @@ func TestEntriesEndOnTheMillisecond(t *testing.T) {
 		if m.Get([]byte("k"), now+299, new(Scratch)).Entry == nil || m.Get([]byte("k"), now+300, new(Scratch)).Entry != nil {
 			t.Errorf("a %s entry did not last exactly 300 ms", kind)
 		}
-		if m.Sweep(now + 300); m.hot.used.Load()+m.largeNulls.used.Load() != 0 {
+		if m.Sweep(now + 300); m.entries.used()+m.nulls.used() != 0 {
 			t.Errorf("a %s entry holds memory past its end", kind)
 		}
 	}
@@ -130,15 +143,50 @@ func TestInvalidationEndsEntriesAndTheLoadsUnderWay(t *testing.T) {
 	}
 }
 
-func TestTrafficEarnsAPlaceInTheHotTable(t *testing.T) {
+func TestAnEvictedEntryIsServedByFreecacheAndMovesBack(t *testing.T) {
+	m, e := NewMemory(size, start), version(1, small, tag.Named("t"))
+	e.Typed = true
+	put(m, "k", e)
+	crowd(m)
+	for _, want := range []Tier{Warm, Hot} {
+		if found := get(m, "k"); found.Tier != want || !bytes.Equal(found.Seal(), e.Seal()) {
+			t.Fatalf("got %+v from tier %q, want tier %q", found.Entry, found.Tier, want)
+		}
+	}
+	if n := m.overflow.EntryCount(); n != 0 {
+		t.Errorf("freecache still holds %d entries", n)
+	}
+}
+
+func TestFreecacheIsCheckedWhenItIsRead(t *testing.T) {
+	tags := []tag.Tag{tag.Named("t")}
+	for name, ended := range map[string]func(*Memory) bool{
+		"invalidated": func(m *Memory) bool { m.Invalidate(tags); return get(m, "k").Entry == nil },
+		"expired":     func(m *Memory) bool { return m.Get([]byte("k"), start+hour, new(Scratch)).Entry == nil },
+		"deleted":     func(m *Memory) bool { m.Delete([]byte("k")); return get(m, "k").Entry == nil },
+		"maybe stale": func(m *Memory) bool { m.MarkStale(); return get(m, "k").MaybeStale && get(m, "k").MaybeStale },
+		"replaced by a large entry, which is evicted": func(m *Memory) bool {
+			put(m, "k", version(2, large))
+			crowd(m)
+			return get(m, "k").Entry == nil
+		},
+	} {
+		m := NewMemory(size, start)
+		put(m, "k", version(1, small, tags...))
+		if demote(m, "k"); !ended(m) {
+			t.Errorf("%s: still served as it was", name)
+		}
+	}
+}
+
+func TestAFewHitsMakeAKeyHotInAFullTable(t *testing.T) {
 	m := NewMemory(size, start)
 	crowd(m)
 	put(m, "k", version(1, small))
-	for range 100 * challengeOdds {
-		get(m, "k")
-	}
-	if found := get(m, "k"); found.Tier != Hot || !found.Hot {
-		t.Fatalf("a busy key is in tier %q, hot: %v", found.Tier, found.Hot)
+	for hit := 1; hit <= 5; hit++ {
+		if found := get(m, "k"); found.Hot != (hit == 5) {
+			t.Fatalf("hit %d: hot is %v", hit, found.Hot)
+		}
 	}
 
 	put(m, "k", version(2, small))
@@ -149,37 +197,111 @@ func TestTrafficEarnsAPlaceInTheHotTable(t *testing.T) {
 	for range 120 {
 		m.Sweep(start)
 	}
-	if get(m, "k").Hot {
-		t.Error("still hot after two idle minutes")
+	if n := m.entries.decoded.Load(); get(m, "k").Hot || n != 0 {
+		t.Errorf("after two idle minutes the key is hot, or %d bytes are kept decoded", n)
 	}
 }
 
-func TestLargeEntriesAreAdmittedWithinTheByteBound(t *testing.T) {
+func TestResidentsAreEveryHotKeyAndASample(t *testing.T) {
+	const keys, hot = 50_000, 100
+	m, e := NewMemory(32<<20, start), version(1, 8)
+	for i := range keys {
+		put(m, strconv.Itoa(i), e)
+	}
+	for i := range 5 * hot {
+		get(m, strconv.Itoa(i%hot))
+	}
+	listed := map[bool]int{}
+	for r := range m.Residents() {
+		listed[r.Hot]++
+	}
+	if listed[true] != hot || listed[false] == 0 || listed[false] > sampleSlots {
+		t.Errorf("%d hot keys and %d others", listed[true], listed[false])
+	}
+}
+
+func TestAnEntryLargerThanTheTableEndsTheOldOne(t *testing.T) {
 	m := NewMemory(size, start)
-	crowd(m)
-	for i := range 100 {
-		key := strconv.Itoa(i)
-		if put(m, key, version(1, large)); get(m, key).Entry == nil {
-			t.Fatalf("entry %d was refused", i)
-		}
-		if used := m.Usage().HotBytes; used > size/4 {
-			t.Fatalf("the hot table holds %d bytes", used)
-		}
-	}
-	if put(m, "99", version(2, size)); get(m, "99").Entry != nil {
-		t.Error("an entry larger than the table was kept, or left the old one in place")
+	put(m, "other", version(1, large))
+	put(m, "k", version(1, small))
+	if put(m, "k", version(2, size)); get(m, "k").Entry != nil || get(m, "other").Entry == nil {
+		t.Error("it was kept, left the old one in place, or evicted another")
 	}
 }
 
-// A hit in freecache copies the headers, because a response may keep them.
-func TestHitsOnDecodedEntriesDoNotAllocate(t *testing.T) {
+func TestABodyFromTheTableOutlastsItsEntryAndScratch(t *testing.T) {
+	m, scratch, e := NewMemory(size, start), new(Scratch), version(1, small)
+	put(m, "k", e)
+	body := m.Get([]byte("k"), start, scratch).Body
+	clear(e.Body)
+	put(m, "k", version(2, small))
+	demote(m, "k")
+	m.Get([]byte("k"), start, scratch)
+	crowd(m)
+	if !bytes.Equal(body, version(1, small).Body) {
+		t.Errorf("the body became %x", body)
+	}
+}
+
+// withHeaders gives an entry what decoding has to allocate for.
+func withHeaders(e *entry.Entry) *entry.Entry {
+	e.Fields = []entry.Field{{Name: "Content-Type", Values: []string{"application/json"}}}
+	return e
+}
+
+func TestHitsOnAHotKeyDoNotAllocateHoweverBusyTheRest(t *testing.T) {
 	m, scratch := NewMemory(size, start), new(Scratch)
-	for _, kind := range []string{"small", "large", "large null"} {
+	for i := range 50_000 {
+		if key := strconv.Itoa(i % 5000); get(m, key).Entry == nil {
+			put(m, key, withHeaders(version(1, 1000)))
+		}
+	}
+	if n := int(m.entries.decoded.Load()); n == 0 || n > m.entries.budget/16 {
+		t.Errorf("%d bytes are kept decoded", n)
+	}
+	for kind, e := range kinds(1) {
 		key := []byte(kind)
-		put(m, kind, kinds(1)[kind])
+		put(m, kind, withHeaders(e))
+		for range 100 {
+			get(m, kind)
+		}
+		m.mu.Lock() // nor do they need this
 		if n := testing.AllocsPerRun(100, func() { m.Get(key, start, scratch) }); n != 0 {
 			t.Errorf("%s: %v allocations", kind, n)
 		}
+		m.mu.Unlock()
+	}
+}
+
+func TestThousandsOfTypedEntriesKeepTheirValues(t *testing.T) {
+	const keys = 5000
+	m, e := NewMemory(size, start), version(1, small)
+	e.Typed = true
+	for i := range keys {
+		put(m, strconv.Itoa(i), e)
+		get(m, strconv.Itoa(i)).Decoded.Store(i)
+	}
+	crowd(m)
+	m.Sweep(start)
+	kept := 0
+	for i := range keys {
+		if d := get(m, strconv.Itoa(i)).Decoded; d != nil && d.Load() == i {
+			kept++
+		}
+	}
+	if kept < keys*99/100 {
+		t.Errorf("%d of %d values were kept", kept, keys)
+	}
+	if put(m, "0", e); get(m, "0").Decoded.Load() != nil {
+		t.Error("a value outlived its entry")
+	}
+}
+
+func TestATypedEntryPaysForItsValue(t *testing.T) {
+	m, e := NewMemory(size, start), version(1, large)
+	e.Typed = true
+	if put(m, "k", e); m.Usage().HotBytes < 3*large {
+		t.Errorf("usage is %+v", m.Usage())
 	}
 }
 
@@ -210,8 +332,8 @@ func TestAMillionMissingIDsEvictNoRealEntry(t *testing.T) {
 	}
 
 	grown := heapInUse() - before
-	if t.Logf("%d bytes of heap for %d of memory", grown, size); grown > size*3/2 {
-		t.Error("the heap is over one and a half times the memory")
+	if t.Logf("%d bytes of heap for %d of memory", grown, size); grown > size/2 {
+		t.Error("the flood took more than its share")
 	}
 	for i := range 2000 {
 		if get(m, fmt.Sprint("real", i)).Entry == nil {
@@ -236,19 +358,15 @@ func TestMemoryNeverGivesAnOlderEntryNorOutgrowsItsBounds(t *testing.T) {
 				versions++
 				key := keys.Draw(t, "key")
 				e := version(versions, rapid.SampledFrom([]int{8, 600, 4000, 6000, large, 700 << 10}).Draw(t, "length"), tag.Named(key))
-				e.Null = rapid.Bool().Draw(t, "null")
+				e.Null, e.Typed = rapid.Bool().Draw(t, "null"), rapid.Bool().Draw(t, "typed")
 				put(m, key, e)
 				latest[key] = versions
 				if len(e.Body) <= large && get(m, key).Entry == nil {
 					t.Fatal("the entry was not stored")
 				}
 			},
-			"hit": func(t *rapid.T) {
-				key := keys.Draw(t, "key")
-				for range challengeOdds {
-					get(m, key)
-				}
-			},
+			"hit":   func(t *rapid.T) { get(m, keys.Draw(t, "key")) },
+			"evict": func(t *rapid.T) { demote(m, keys.Draw(t, "key")) },
 			"delete": func(t *rapid.T) {
 				key := keys.Draw(t, "key")
 				m.Delete([]byte(key))
@@ -260,24 +378,60 @@ func TestMemoryNeverGivesAnOlderEntryNorOutgrowsItsBounds(t *testing.T) {
 				delete(latest, key)
 			},
 			"sweep": func(*rapid.T) { m.Sweep(start) },
-			"": func(t *rapid.T) {
+			"read all": func(t *rapid.T) {
 				for _, key := range []string{"a", "b", "c", "d", "e", "f"} {
 					if got := versionOf(get(m, key)); got != 0 && got != latest[key] {
 						t.Fatalf("%s is version %d, want %d", key, got, latest[key])
 					}
 				}
-				for _, table := range []*hotTable{m.hot, m.largeNulls} {
-					held := 0
-					for _, it := range table.all() {
-						held += it.size
-					}
-					if held > table.budget || int64(held) != table.used.Load() {
-						t.Fatalf("a table holds %d bytes, counts %d, and may have %d", held, table.used.Load(), table.budget)
-					}
-				}
+			},
+			"": func(t *rapid.T) {
+				checkAccounts(t, m.entries)
+				checkAccounts(t, m.nulls)
 			},
 		})
 	})
+}
+
+// checkAccounts compares a table's index, queues and counts.
+func checkAccounts(t rapid.TB, table *table) {
+	items, held := int64(0), 0
+	for _, q := range table.queues {
+		for it := q.oldest; it != nil; it = it.next {
+			if indexed, _ := table.get(it.hash, it.key()); indexed != it {
+				t.Fatalf("%s is queued, and not in the index", it.key())
+			}
+			items, held = items+1, held+int(it.size)
+			if d := it.decoded.Load(); d != nil && !it.typed {
+				held += decodedSize(&d.Entry)
+			}
+		}
+	}
+	if items != table.count.Load() || held != table.used() || held > table.budget {
+		t.Fatalf("a table holds %d items in %d bytes, counts %d in %d, and may have %d",
+			items, held, table.count.Load(), table.used(), table.budget)
+	}
+}
+
+func TestAnEntryIsNeverMissedWhileItOrTheIndexMoves(t *testing.T) {
+	m, e := NewMemory(size, start), version(1, small)
+	put(m, "k", e)
+	var done atomic.Bool
+	var reader sync.WaitGroup
+	reader.Go(func() {
+		for !done.Load() {
+			if get(m, "k").Entry == nil {
+				t.Error("a miss")
+				return
+			}
+		}
+	})
+	for i := range 10_000 {
+		put(m, strconv.Itoa(i), e)
+		demote(m, "k")
+	}
+	done.Store(true)
+	reader.Wait()
 }
 
 func TestAReadThatStartsAfterPutSeesNothingOlder(t *testing.T) {
@@ -303,7 +457,30 @@ func TestAReadThatStartsAfterPutSeesNothingOlder(t *testing.T) {
 		e.Null = n%7 < 2
 		put(m, "k", e)
 		stored.Store(n + 1)
+		if n%2 == 0 {
+			demote(m, "k")
+		}
 	}
 	done.Store(true)
 	readers.Wait()
+}
+
+func BenchmarkGetHot(b *testing.B) {
+	m, key, scratch := NewMemory(size, start), []byte("products/shop.example/products/42"), new(Scratch)
+	m.Put(key, withHeaders(version(1, 1<<10)), m.Now(), start)
+	b.ReportAllocs()
+	for b.Loop() {
+		if m.Get(key, start, scratch).Entry == nil {
+			b.Fatal("a miss")
+		}
+	}
+}
+
+// BenchmarkPut stores new keys, so that all but the first few evict another.
+func BenchmarkPut(b *testing.B) {
+	m, key, e := NewMemory(64<<20, start), make([]byte, 0, 64), withHeaders(version(1, 1<<10))
+	b.ReportAllocs()
+	for i := int64(0); b.Loop(); i++ {
+		m.Put(strconv.AppendInt(key, i, 10), e, m.Now(), start)
+	}
 }

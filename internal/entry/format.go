@@ -66,6 +66,18 @@ func (e *Entry) Append(b []byte) []byte {
 	return append(b, e.Body...)
 }
 
+// Len returns the number of bytes that Append adds.
+func (e *Entry) Len() int {
+	n := headerSize + 8*len(e.Tags) + 2 + len(e.Vary) + 2 + len(e.Variant) + len(e.Body)
+	for _, f := range e.Fields {
+		n += 2 + len(f.Name) + 2
+		for _, v := range f.Values {
+			n += 2 + len(v)
+		}
+	}
+	return n
+}
+
 // Decode reverses Append. Body points into b, and the arrays behind Fields and
 // Tags are reused; names and values are copies, which a response may keep.
 func (e *Entry) Decode(b []byte) error {
@@ -115,7 +127,7 @@ func (e *Entry) decodeMeta(r reader, values []string) error {
 
 // Seal returns the entry with its checksum, for a store outside this process.
 func (e *Entry) Seal() []byte {
-	b := e.Append(make([]byte, 0, e.Size()))
+	b := e.Append(make([]byte, 0, e.Len()+crc32.Size))
 	return binary.LittleEndian.AppendUint32(b, crc32.ChecksumIEEE(b))
 }
 

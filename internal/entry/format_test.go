@@ -164,6 +164,9 @@ func FuzzDecode(f *testing.F) {
 		if again, err := entry.Open(e.Seal()); err != nil || !bytes.Equal(again.Append(nil), want) {
 			t.Fatalf("sealed and opened: %+v, %v", again, err)
 		}
+		if e.Len() != len(b) {
+			t.Fatalf("%d bytes have a Len of %d", len(b), e.Len())
+		}
 		if e.Size() < len(b) {
 			t.Fatalf("%d bytes are accounted as %d", len(b), e.Size())
 		}

@@ -1,0 +1,179 @@
+package chain
+
+import "sync/atomic"
+
+// The queues of a table.
+const (
+	probation = iota // new keys
+	protected        // keys that were asked for again
+)
+
+const (
+	adaptFactor = 16      // a wrong eviction moves the target by this many times its size
+	maxRequeues = 1024    // for one eviction, so that no Put takes long
+	sweepSlots  = 1 << 15 // for one sweep, likewise
+)
+
+// A table holds items within a budget of bytes. Readers take no lock; writers
+// hold Memory.mu.
+//
+// It evicts by S3-FIFO: a new key waits in the probation queue, and is protected
+// only if it is hit there or returns soon after its eviction, so a scan evicts
+// nothing in use. As in ARC, the queue whose evictions prove wrong grows at the
+// other's cost, which is what a drifting working set needs.
+type table struct {
+	index
+	budget  int
+	onEvict func(*item) // called while the item can still be found
+
+	queues  [2]queue
+	target  int // bytes that follow an item into probation before it may be evicted
+	ghosts  ghosts
+	decoded atomic.Int64 // bytes in the decoded forms of untyped items
+	hand    int          // the slot at which the next sweep starts
+}
+
+func newTable(size int, onEvict func(*item)) *table {
+	t := &table{ghosts: newGhosts(size), onEvict: onEvict}
+	t.budget = size - t.ghosts.size()
+	t.array.Store(new(make([]slot, minSlots)))
+	t.setTarget(0)
+	return t
+}
+
+func (t *table) setTarget(bytes int) { t.target = min(max(bytes, t.budget/32), t.budget/8*7) }
+
+func (t *table) used() int {
+	return t.queues[probation].bytes + t.queues[protected].bytes + int(t.decoded.Load())
+}
+
+// put adds an item, which inherits the standing of any that it replaces.
+func (t *table) put(it *item, now int64) {
+	old, s := t.get(it.hash, it.key())
+	switch {
+	case int(it.size) > t.budget:
+		t.delete(it.hash, it.key())
+		return
+	case old != nil:
+		it.queue = old.queue
+		it.uses.Store(old.uses.Load())
+		t.release(old)
+		s.item.Store(it)
+	default:
+		t.recall(it)
+		t.insert(it)
+	}
+	t.makeRoom(int(it.size), now)
+	t.queues[it.queue].push(it)
+}
+
+// recall learns from the return of a key that was evicted not long ago.
+func (t *table) recall(it *item) {
+	from, age, ok := t.ghosts.take(it.hash)
+	if !ok {
+		return
+	}
+	if age <= t.budget {
+		it.queue = protected
+	}
+	if age <= t.budget/8 {
+		step := min(adaptFactor*int(it.size), t.budget/64)
+		if from == protected {
+			step = -step
+		}
+		t.setTarget(t.target + step)
+	}
+}
+
+func (t *table) makeRoom(size int, now int64) {
+	for t.used()+size > t.budget {
+		it := t.victim(now)
+		if now < it.keep {
+			t.ghosts.add(it)
+			t.onEvict(it)
+		}
+		t.delete(it.hash, it.key())
+	}
+}
+
+// victim returns the item to evict. Those that it passes over pay with one use.
+func (t *table) victim(now int64) *item {
+	for requeued := 0; ; requeued++ {
+		it := t.queues[probation].oldest
+		other := t.queues[protected].oldest
+		if it == nil || other != nil && t.queues[probation].bytes-int(it.size) < t.target {
+			it = other
+		}
+		uses := it.uses.Load()
+		if uses == 0 || now >= it.keep || requeued == maxRequeues {
+			return it
+		}
+		it.uses.Store(uses - 1)
+		t.queues[it.queue].remove(it)
+		it.queue = protected
+		t.queues[protected].push(it)
+	}
+}
+
+func (t *table) delete(hash uint32, key []byte) {
+	if it, s := t.get(hash, key); it != nil {
+		t.clear(s)
+		t.release(it)
+	}
+}
+
+func (t *table) release(it *item) {
+	t.dropDecoded(it)
+	t.queues[it.queue].remove(it)
+}
+
+// sweep visits the next slots in turn, and frees what is past use there.
+func (t *table) sweep(now int64) {
+	if n := len(t.slots()); n > minSlots && int(t.count.Load()) < n/8 {
+		t.rebuild()
+	}
+	slots := t.slots()
+	for range min(len(slots), sweepSlots) {
+		t.hand = (t.hand + 1) % len(slots)
+		s := &slots[t.hand]
+		switch it := s.item.Load(); {
+		case it == nil:
+		case now >= it.keep:
+			t.clear(s)
+			t.release(it)
+		case !it.typed && !t.worthDecoding(2*uint64(s.heat.Load())):
+			t.dropDecoded(it)
+		}
+	}
+}
+
+// A queue is a list of items, linked from oldest to newest.
+type queue struct {
+	oldest, newest *item
+	bytes          int
+}
+
+func (q *queue) push(it *item) {
+	if it.prev = q.newest; it.prev != nil {
+		it.prev.next = it
+	} else {
+		q.oldest = it
+	}
+	q.newest = it
+	q.bytes += int(it.size)
+}
+
+func (q *queue) remove(it *item) {
+	if it.prev != nil {
+		it.prev.next = it.next
+	} else {
+		q.oldest = it.next
+	}
+	if it.next != nil {
+		it.next.prev = it.prev
+	} else {
+		q.newest = it.prev
+	}
+	it.prev, it.next = nil, nil
+	q.bytes -= int(it.size)
+}
