@@ -1,34 +1,99 @@
 package middleware
 
 import (
+	"cmp"
+	"errors"
+	"net/http"
+
+	"github.com/breakwater/breakwater/internal/core"
+	"github.com/breakwater/breakwater/internal/entry"
+	"github.com/breakwater/breakwater/internal/httpcache"
+	"github.com/breakwater/breakwater/internal/httpflow"
+	"github.com/breakwater/breakwater/internal/readthrough"
 	"github.com/breakwater/breakwater/internal/reason"
-	"github.com/breakwater/breakwater/internal/tally"
+	"github.com/breakwater/breakwater/internal/stats"
 )
 
 // bypass runs the handler for this request alone, within the origin's bounds.
 // A policy without a cache gives no reason.
 func (q *request) bypass(why reason.Reason) {
-	if !q.affords() {
+	if !q.allowMiss() {
 		return
 	}
-	if q.bodyState == bodyTooLong { // only the request's own goroutine may read the rest
-		q.inline(q.uncached(why), nil)
+	if q.Uploading() { // only the request's own goroutine may read the rest
+		q.runInline(q.uncached(why), false)
 		return
 	}
-	c := q.newCall(nil)
-	defer c.leave()
-	err := c.execute(q.r.Context())
-	if c.failure != nil {
-		err = c.failure
+	b := new(bypass)
+	b.job = q.newJob(b)
+	b.Detach(&q.Request, &q.w, &b.job)
+	defer b.Leave()
+	result := q.Group.LoadAlone(q.R.Context(), &b.job, readthrough.Key{})
+	if result.Err != nil {
+		q.tick()
 	}
-	q.tick()
-	q.deliver(c, err, delivery{why: why, cached: why == reason.Head})
+	q.respond(&b.Run, result.Err, why, false)
 }
 
-// uncached records that the request went past the cache, and returns its Cache-Status.
-func (q *request) uncached(why reason.Reason) cacheStatus {
-	if q.outcome, q.why = tally.Bypass, why; q.p.cache == nil {
-		q.outcome = tally.Passed
+// A bypass is a run that stores nothing: a core.Origin.
+type bypass struct {
+	httpflow.Run
+	job core.Job
+}
+
+func (*bypass) Prepare() bool { return true }
+
+// respond sends what the request's own run gave for it alone. Stripped says that
+// the handler was not shown the request's conditions.
+func (q *request) respond(run *httpflow.Run, err error, why reason.Reason, stripped bool) {
+	if err != nil {
+		q.fail(run, err, why)
+		return
 	}
-	return statusBypass(why)
+	if head, streams := run.Streams(q.R.Context()); streams != "" {
+		q.w.Mark(q.uncached(cmp.Or(why, streams)), head.Fields...)
+		run.Stream(q.R.Context(), &q.w)
+		q.finish(run)
+		return
+	}
+	response := run.Response
+	q.w.Mark(q.uncached(cmp.Or(why, run.Reason, reason.Stream)), response.Fields...)
+	if stripped && response.Status == http.StatusOK && response.Trailers == nil && httpcache.Conditional(q.R.Header) && q.R.Method != http.MethodPost {
+		q.w.SendConditionally(&entry.Entry{Fields: response.Fields, Body: response.Body})
+	} else {
+		q.w.SendResponse(response)
+	}
+	q.finish(run)
+}
+
+// fail responds to a request whose own run was refused or went wrong.
+func (q *request) fail(run *httpflow.Run, err error, why reason.Reason) {
+	run.Leave()
+	_, returned := errors.AsType[*httpflow.Failure](err)
+	switch {
+	case returned && run.Crashed(): // nothing stands in for a panic
+		q.w.Mark(statusBypass[why])
+		q.finish(run)
+	case q.substitute(err):
+		if returned { // the framework will not get to give its error a status
+			run.ReportFailure()
+		}
+	case !returned, run.Panic != nil:
+		q.unavailable(err)
+	default:
+		if q.w.Mark(q.uncached(cmp.Or(why, run.Reason)), run.Response.Fields...); !run.Verdict.MayBePersonal() {
+			q.record.Outcome = stats.Failed
+		}
+		q.w.SendResponse(run.Response)
+		q.finish(run)
+	}
+}
+
+// finish hands the framework what a finished handler left: values, an error, a panic.
+func (q *request) finish(run *httpflow.Run) {
+	if q.ran = true; run.Panic != nil {
+		q.record.Outcome = stats.Failed
+	}
+	run.Join(&q.Request)
+	run.Raise(&q.Request)
 }

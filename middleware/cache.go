@@ -9,14 +9,17 @@ import (
 	"time"
 
 	"github.com/breakwater/breakwater/internal/cachekey"
+	"github.com/breakwater/breakwater/internal/core"
 	"github.com/breakwater/breakwater/internal/httpcache"
+	"github.com/breakwater/breakwater/internal/httpflow"
+	"github.com/breakwater/breakwater/internal/validate"
 )
 
 // Cache says what a pipeline stores, for how long, and under which key. A
 // handler's own Cache-Control or Expires wins over the times given here.
 type Cache struct {
 	// TTL is how long a 200, 203, 204, 301 or 308 stays fresh. Default: only
-	// answers that state their own freshness are stored.
+	// responses that state their own freshness are stored.
 	TTL time.Duration
 	// NullTTL is how long a 404 or 410 does. Default 60 s, or TTL if that is shorter.
 	// Negative: none.
@@ -38,17 +41,23 @@ type Cache struct {
 	// only a load that starts after it arrived. The times above are ignored.
 	Strict bool
 
-	// Tags are carried by every entry and invalidated by every write. "{id}"
-	// stands for a path or query parameter in its canonical form; a tag is left
-	// out on routes that lack its parameter. Handlers add more with the Cache-Tag
-	// response header.
+	// Tags are carried by every entry and invalidated by every write. "{id}" stands
+	// for a path or query parameter, or a field of the validated JSON body, in its
+	// canonical form; a tag is left out where its parameter is missing. Handlers add
+	// more with the Cache-Tag response header. See also [Policy.Invalidates].
 	Tags []string
+	// Version is part of every key, but of no tag. Change it in a deploy that changes
+	// the shape of responses: old and new instances then never read each other's
+	// entries, and still invalidate them. At most 256 bytes.
+	Version string
 
 	// Query lists the query parameters that count in the key. The others are
-	// hidden from the handler. Default: all count. An empty list hides all.
+	// hidden from the handler. Default: all count. An empty list hides all. A hidden
+	// one that looks like a credential, such as access_token, makes a request bypass.
 	Query []string
 	// Cookies lists the cookies that count in the key. The others are hidden from
-	// the handler, and no longer make a request bypass. An empty list hides all.
+	// the handler, and make a request bypass only if they look like credentials, as
+	// for Query. An empty list hides all.
 	Cookies []string
 	// Headers lists request headers that count in the key.
 	Headers []string
@@ -62,12 +71,15 @@ type Cache struct {
 	// Its request's context also finds what Gin's or Echo's c.Set stored.
 	Partition func(*http.Request) string
 	// Skip makes the requests for which it returns true bypass the cache. It is
-	// called like Partition.
+	// called like Partition. A POST that it takes out of ReadOnlyPOST is a write, which
+	// invalidates its Cache-Tag and Policy.Invalidates, but not its path or Tags.
 	Skip func(*http.Request) bool
 	// ReadOnlyPOST treats POST as a read, keyed by a digest of its body, as for a search.
 	ReadOnlyPOST bool
-	// NotFound recognises the 2xx answers that mean "not found", which then become
+	// NotFound recognises the 2xx responses that mean "not found", which then become
 	// null entries like a 404. It must not change its arguments.
+	//
+	// Deprecated: Use [Policy.Classify], which also recognises failures and covers writes.
 	NotFound func(status int, header http.Header, body []byte) bool
 
 	// MaxBody is the largest body that is stored, in bytes. Larger ones pass
@@ -75,91 +87,63 @@ type Cache struct {
 	MaxBody int
 }
 
-const (
-	defaultNullTTL = time.Minute
-	defaultJitter  = 0.1
-	maxLifetime    = 10 * 365 * 24 * time.Hour
-)
+const maxVersion = 256
 
-// caching is a Cache made ready for requests.
-type caching struct {
-	Cache
-	rules       httpcache.Rules
-	key         cachekey.Spec
-	tags        []template
-	credentials []string
-}
-
-func (c Cache) compile(p *Pipeline) (*caching, error) {
-	c.MaxBody = cmp.Or(c.MaxBody, defaultMaxBody)
-	if err := c.check(p); err != nil {
+func (c Cache) compile(name string, config *Config, rules *validate.Set) (*httpflow.Cache, error) {
+	c.MaxBody = cmp.Or(c.MaxBody, httpflow.DefaultMaxBody)
+	lifetimes, err := core.LifetimeConfig{
+		TTL: c.TTL, NullTTL: c.NullTTL, Jitter: c.Jitter, NoEarlyRefresh: c.NoEarlyRefresh,
+		StaleWhileRevalidate: c.StaleWhileRevalidate, StaleIfError: c.StaleIfError,
+	}.Resolve()
+	if err = cmp.Or(err, c.check(config, rules)); err != nil {
 		return nil, err
+	}
+	if c.Strict { // the times only mark the responses that could be shared
+		lifetimes = core.Lifetimes{TTL: time.Hour, NullTTL: time.Hour}
 	}
 	headers, err := headerNames(c.Headers)
 	if err != nil {
 		return nil, fmt.Errorf("Headers%w", err)
 	}
-	tags, err := parseTemplates(c.Tags)
+	tags, err := httpflow.ParseTemplates(c.Tags)
 	if err != nil {
 		return nil, fmt.Errorf("Tags%w", err)
 	}
-	credentials := append([]string{"Authorization", "X-Api-Key", "X-Auth-Token"}, p.guard.config.Credentials...)
-	if c.Cookies == nil {
-		credentials = append(credentials, "Cookie")
-	}
-	return &caching{
-		Cache: c,
-		rules: c.rules(),
-		key: cachekey.Spec{
-			Pipeline:   p.name,
+	return &httpflow.Cache{
+		Rules: httpcache.Rules{Lifetimes: lifetimes, Partitioned: c.Partition != nil},
+		Spec: cachekey.Spec{
+			Pipeline:   name,
+			Version:    c.Version,
 			IgnoreHost: c.IgnoreHost,
 			Query:      slices.Clone(c.Query),
 			Cookies:    slices.Clone(c.Cookies),
 			Headers:    headers,
 		},
-		tags:        tags,
-		credentials: credentials,
+		Tags:         tags,
+		Credentials:  config.Credentials,
+		Strict:       c.Strict,
+		Public:       c.Public,
+		ReadOnlyPOST: c.ReadOnlyPOST,
+		Partition:    c.Partition,
+		Skip:         c.Skip,
+		NotFound:     c.NotFound,
+		MaxBody:      c.MaxBody,
 	}, nil
 }
 
-func (c Cache) check(p *Pipeline) error {
-	for field, d := range map[string]time.Duration{
-		"TTL": c.TTL, "NullTTL": c.NullTTL, "StaleWhileRevalidate": c.StaleWhileRevalidate, "StaleIfError": c.StaleIfError,
-	} {
-		if d > 0 && d < time.Millisecond || d > maxLifetime {
-			return fmt.Errorf("%s: %v is out of range; give from 1ms to ten years, with its unit, such as 30*time.Second", field, d)
-		}
-	}
+func (c Cache) check(config *Config, rules *validate.Set) error {
 	switch {
-	case !(c.Jitter < 1):
-		return fmt.Errorf("Jitter: %v is not a fraction below 1; for ±10%% give 0.1", c.Jitter)
 	case c.Public && c.Partition != nil:
-		return errors.New("Public: contradicts Partition; keep the one that says who may share an answer")
-	case c.MaxBody < 0 || c.MaxBody > p.guard.config.Memory/8:
+		return errors.New("Public: contradicts Partition; keep the one that says who may share a response")
+	case c.MaxBody < 0 || c.MaxBody > config.Memory/8:
 		return fmt.Errorf("MaxBody: %d is out of range; give at most an eighth of Config.Memory, or raise that", c.MaxBody)
+	case len(c.Version) > maxVersion:
+		return fmt.Errorf("Version: %d bytes are too many; give at most %d", len(c.Version), maxVersion)
 	}
-	for _, name := range p.params.QueryNames() {
+	for _, name := range rules.QueryNames() {
 		if c.Query != nil && !slices.Contains(c.Query, name) {
 			return fmt.Errorf("Query: %q has a rule in Params.Query but would be hidden from the handler; list it here", name)
 		}
 	}
 	return nil
-}
-
-func (c Cache) rules() httpcache.Rules {
-	if c.Strict { // the times only mark the answers that could be shared
-		return httpcache.Rules{TTL: time.Hour, NullTTL: time.Hour, Partitioned: c.Partition != nil}
-	}
-	rules := httpcache.Rules{
-		TTL:                  max(c.TTL, 0),
-		NullTTL:              max(cmp.Or(c.NullTTL, min(c.TTL, defaultNullTTL)), 0),
-		Jitter:               max(cmp.Or(c.Jitter, defaultJitter), 0),
-		StaleWhileRevalidate: max(c.StaleWhileRevalidate, 0),
-		EarlyRefresh:         !c.NoEarlyRefresh,
-		Partitioned:          c.Partition != nil,
-	}
-	if c.StaleIfError != 0 {
-		rules.StaleIfError = new(max(c.StaleIfError, 0))
-	}
-	return rules
 }

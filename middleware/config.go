@@ -12,6 +12,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/breakwater/breakwater/internal/core"
 	"github.com/breakwater/breakwater/store"
 )
 
@@ -41,7 +42,8 @@ type Config struct {
 	// believed, and "unix" for peers on a Unix socket. Default: none.
 	TrustedProxies []string
 	// Credentials names more request headers that identify a user, besides
-	// Authorization, Cookie, X-API-Key and X-Auth-Token.
+	// Authorization, Cookie, X-API-Key and X-Auth-Token. The names also count for
+	// the query parameters and cookies that a Cache hides from its handler.
 	Credentials []string
 
 	// Refuse writes the pipeline's own refusals. Cache-Control and Retry-After are
@@ -49,7 +51,7 @@ type Config struct {
 	// stored. Default: the Problem as application/problem+json.
 	Refuse func(http.ResponseWriter, *http.Request, Problem)
 	// OnEvent is called after every request and every run of a handler, on the
-	// goroutine at hand. It must be quick and safe for concurrent use.
+	// goroutine at hand. It must be quick and safe for concurrent use. A panic is logged.
 	OnEvent func(Event)
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger
@@ -61,10 +63,7 @@ const (
 	minMemory          = 8 << 20
 )
 
-var (
-	namePattern  = regexp.MustCompile(`^[\w.:/-]{1,64}$`)
-	tokenPattern = regexp.MustCompile("^[\\w!#$%&'*+.^`|~-]+$")
-)
+var tokenPattern = regexp.MustCompile("^[\\w!#$%&'*+.^`|~-]+$")
 
 // resolve checks the settings and fills in the defaults.
 func (c Config) resolve() (Config, error) {
@@ -81,8 +80,8 @@ func (c Config) resolve() (Config, error) {
 	switch {
 	case c.Name == "" && (c.Redis != nil || c.Tier != nil):
 		return c, errors.New(`Name: required with Redis or Tier; give the application's name, such as "shop"`)
-	case c.Name != "" && checkName(c.Name) != nil:
-		return c, fmt.Errorf("Name: %w", checkName(c.Name))
+	case c.Name != "" && core.CheckName(c.Name) != nil:
+		return c, fmt.Errorf("Name: %w", core.CheckName(c.Name))
 	case c.RedisBudget < time.Millisecond:
 		return c, fmt.Errorf("RedisBudget: %v is too short; give at least 1ms, or 0 for the default", c.RedisBudget)
 	case c.Memory < minMemory:
@@ -93,13 +92,6 @@ func (c Config) resolve() (Config, error) {
 		return c, fmt.Errorf("Credentials%w", err)
 	}
 	return c, nil
-}
-
-func checkName(name string) error {
-	if !namePattern.MatchString(name) {
-		return fmt.Errorf("%q is not a valid name; use 1 to 64 letters, digits and . : / _ -", name)
-	}
-	return nil
 }
 
 // headerNames returns names in canonical form. Its error starts with an index.

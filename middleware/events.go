@@ -6,7 +6,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
-	"github.com/breakwater/breakwater/internal/tally"
+	"github.com/breakwater/breakwater/internal/stats"
 )
 
 // Event is a request that ended, or a run of the handler that did.
@@ -26,35 +26,22 @@ type Event struct {
 // bypassSample is how many bypasses for one reason pass between looks at their share.
 const bypassSample = 100
 
+// count counts the request, exactly once, however it ended.
 func (q *request) count() {
-	p := q.p
-	p.tally.Request(q.lane, q.outcome, q.tier, q.null)
-	switch q.outcome {
-	case tally.Filtered:
-		p.tally.NotFoundKeys.Add(xxhash.Sum64String(q.Param(p.exists.param)), q.now)
-	case tally.Miss:
-		p.tally.MissedKeys.Add(xxhash.Sum64(q.cacheKey), q.now)
-	case tally.Failed, tally.Fallback, tally.Unavailable:
-		if p.cache != nil && !q.isWrite() { // it may have ended before it had a key
-			p.tally.MissedKeys.Add(xxhash.Sum64String(q.r.URL.Path)^xxhash.Sum64String(q.r.URL.RawQuery), q.now)
+	g := q.Group
+	switch q.record.Outcome {
+	case stats.Filtered:
+		g.Counters.NotFoundKeys.Add(xxhash.Sum64String(q.Param(q.p.existsParam)), q.now)
+	case stats.Miss:
+		g.Counters.MissedKeys.Add(xxhash.Sum64(q.Key), q.now)
+	case stats.Failed, stats.Fallback, stats.Unavailable:
+		if q.Cache != nil && !q.IsWrite() { // it may have ended before it had a key
+			g.Counters.MissedKeys.Add(xxhash.Sum64String(q.R.URL.Path)^xxhash.Sum64String(q.R.URL.RawQuery), q.now)
 		}
-	case tally.Bypass:
-		if n := p.tally.Bypass(q.why); n%bypassSample == 0 && 2*n > p.tally.Counts().Total {
-			p.warnOnce("most of this pipeline's requests bypass its cache", slog.String("reason", string(q.why)))
+	case stats.Bypass:
+		if n := g.Counters.Bypass(q.record.Reason); n%bypassSample == 0 && 2*n > g.Counters.Total() {
+			g.WarnOnce("most of this pipeline's requests bypass its cache", slog.String("reason", string(q.record.Reason)))
 		}
 	}
-	if hook := p.guard.config.OnEvent; hook != nil {
-		event := Event{Pipeline: p.name, Outcome: q.outcome.String(), Detail: q.tier.String()}
-		if q.outcome == tally.Bypass {
-			event.Detail = string(q.why)
-		}
-		hook(event)
-	}
-}
-
-func (p *Pipeline) countCall(result tally.Result, took time.Duration) {
-	p.tally.Call(result, took)
-	if hook := p.guard.config.OnEvent; hook != nil {
-		hook(Event{Pipeline: p.name, OriginCall: true, Outcome: result.String(), Duration: took})
-	}
+	g.Count(q.lane, q.record)
 }

@@ -5,10 +5,8 @@ import (
 	"fmt"
 	"net/url"
 	"strings"
-	"time"
 
 	"github.com/breakwater/breakwater/internal/fleet"
-	"github.com/breakwater/breakwater/internal/link"
 	"github.com/breakwater/breakwater/internal/tag"
 )
 
@@ -28,7 +26,7 @@ func (g *Guard) Invalidate(ctx context.Context, tags ...string) error {
 	for i, name := range tags {
 		hashed[i] = tag.Named(strings.TrimSpace(name))
 	}
-	return g.publish(g.budget(ctx), fleet.Invalidations(hashed)...)
+	return g.core.Invalidate(ctx, g.core.Budget(ctx), hashed)
 }
 
 // InvalidatePaths is [Guard.Invalidate] for the entries of URL paths, such as
@@ -42,7 +40,7 @@ func (g *Guard) InvalidatePaths(ctx context.Context, paths ...string) error {
 		}
 		hashed[i] = tag.Path(u.Path)
 	}
-	return g.publish(g.budget(ctx), fleet.Invalidations(hashed)...)
+	return g.core.Invalidate(ctx, g.core.Budget(ctx), hashed)
 }
 
 // InvalidatePipelines is [Guard.Invalidate] for all the entries of the named
@@ -52,34 +50,5 @@ func (g *Guard) InvalidatePipelines(ctx context.Context, names ...string) error 
 	for i, name := range names {
 		hashed[i] = tag.Pipeline(name)
 	}
-	return g.publish(g.budget(ctx), fleet.Invalidations(hashed)...)
-}
-
-func (g *Guard) budget(ctx context.Context) *link.Budget {
-	budget := g.config.RedisBudget
-	if deadline, ok := ctx.Deadline(); ok {
-		budget = min(budget, time.Until(deadline))
-	}
-	return new(link.Budget(budget))
-}
-
-// publish applies messages here, sends them to the fleet, and books their repeat.
-func (g *Guard) publish(budget *link.Budget, messages ...fleet.Message) error {
-	for _, m := range messages {
-		g.repeatLater(m.Tags)
-	}
-	return g.publishOnce(budget, messages)
-}
-
-func (g *Guard) publishOnce(budget *link.Budget, messages []fleet.Message) error {
-	if g.fleet == nil || len(messages) == 0 {
-		for _, m := range messages {
-			g.memory.Invalidate(m.Tags)
-		}
-		return nil
-	}
-	if err := g.fleet.Publish(context.Background(), budget, messages...); err != nil {
-		return fmt.Errorf("breakwater: %w", err)
-	}
-	return nil
+	return g.core.Invalidate(ctx, g.core.Budget(ctx), hashed)
 }

@@ -5,16 +5,16 @@ import (
 	"time"
 
 	"github.com/breakwater/breakwater/internal/ratelimit"
-	"github.com/breakwater/breakwater/internal/tally"
+	"github.com/breakwater/breakwater/internal/stats"
 )
 
 // limit refuses a request that is over one of the policy's limits.
 func (q *request) limit() bool {
-	if q.p.limits == nil || q.isWarmup() {
+	if q.p.limits == nil || q.warmup() != nil {
 		return true
 	}
 	budget := q.budget
-	verdict := q.p.limits.Take(q, q.now, &q.budget)
+	verdict := q.p.limits.Take(&q.Request, q.now, &q.budget)
 	if q.budget != budget { // it waited on Redis
 		q.tick()
 	}
@@ -24,17 +24,17 @@ func (q *request) limit() bool {
 
 // charge takes a request that finds nothing, or runs the handler, out of the miss budget.
 func (q *request) charge() ratelimit.Verdict {
-	if q.p.missBudget == nil || q.charged || q.isWarmup() {
+	if q.p.missBudget == nil || q.charged || q.warmup() != nil {
 		return ratelimit.Verdict{Allowed: true}
 	}
 	q.tick()
-	verdict := q.p.missBudget.Take(q, q.now, &q.budget)
+	verdict := q.p.missBudget.Take(&q.Request, q.now, &q.budget)
 	q.charged = verdict.Allowed
 	return verdict
 }
 
-// affords charges the request, and refuses it if the miss budget is spent.
-func (q *request) affords() bool {
+// allowMiss charges the request, and refuses it if the miss budget is spent.
+func (q *request) allowMiss() bool {
 	verdict := q.charge()
 	return verdict.Allowed || q.overBudget(verdict)
 }
@@ -46,12 +46,11 @@ func (q *request) overBudget(verdict ratelimit.Verdict) bool {
 
 func (q *request) overLimit(verdict ratelimit.Verdict, detail string) bool {
 	wait := time.Duration(verdict.ResetMillis-q.now) * time.Millisecond
-	return q.refuseFor(wait, tally.Limited, Problem{Status: http.StatusTooManyRequests, Detail: detail})
+	return q.refuseFor(wait, stats.Limited, Problem{Status: http.StatusTooManyRequests, Detail: detail})
 }
 
 func (q *request) tellQuota(verdict ratelimit.Verdict) {
-	h, numerals := q.w.Header(), &q.p.guard.numerals
-	h["X-Ratelimit-Limit"] = numerals.of(verdict.Limit)
-	h["X-Ratelimit-Remaining"] = q.pad.of(verdict.Remaining)
-	h["X-Ratelimit-Reset"] = numerals.of((verdict.ResetMillis + 999) / 1000)
+	q.w.SetNumber("X-Ratelimit-Limit", verdict.Limit)
+	q.w.SetCount("X-Ratelimit-Remaining", verdict.Remaining)
+	q.w.SetNumber("X-Ratelimit-Reset", (verdict.ResetMillis+999)/1000)
 }

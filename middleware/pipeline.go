@@ -1,15 +1,13 @@
 package middleware
 
 import (
-	"log/slog"
 	"net/http"
-	"sync"
 
 	"github.com/breakwater/breakwater/internal/adapter"
-	"github.com/breakwater/breakwater/internal/origin"
+	"github.com/breakwater/breakwater/internal/httpflow"
 	"github.com/breakwater/breakwater/internal/ratelimit"
-	"github.com/breakwater/breakwater/internal/tally"
-	"github.com/breakwater/breakwater/internal/validate"
+	"github.com/breakwater/breakwater/internal/reason"
+	"github.com/breakwater/breakwater/internal/stats"
 )
 
 // Serve takes one request down the pipeline, and reports whether the rest of
@@ -18,20 +16,21 @@ func (p *Pipeline) Serve(x adapter.Exchange) (ran bool) {
 	q := p.begin(x)
 	defer q.end()
 
-	if !q.validate() || !q.limit() || !q.exists() {
-		return false
-	}
-	switch {
-	case p.breaker == nil: // nothing to cache and no origin to bound
-		q.outcome, q.ran = tally.Passed, true
-		x.Next()
-	case !q.body():
-	case q.isWrite():
+	switch bounded := q.Group.Breaker != nil; {
+	case !q.validate() || !q.limit() || !q.exists():
+	case bounded && !q.readBody():
+	case q.IsWrite():
 		q.write()
+	case !bounded: // nothing to cache and no origin to bound
+		q.record.Outcome, q.ran = stats.Passed, true
+		x.Next()
 	default:
-		if why, cacheable := q.key(); cacheable {
-			q.read() // memory, or else q.load: flight, Redis, lease, q.call
-		} else {
+		switch why, cacheable := q.BuildKey(); {
+		case cacheable:
+			q.read()
+		case why == reason.Skip && q.R.Method == http.MethodPost:
+			q.write()
+		default:
 			q.bypass(why)
 		}
 	}
@@ -40,29 +39,12 @@ func (p *Pipeline) Serve(x adapter.Exchange) (ran bool) {
 
 // Pipeline is a Policy at work. Mount it with an adapter, on any number of routes.
 type Pipeline struct {
-	guard  *Guard
-	name   string
-	logger *slog.Logger
-	tally  *tally.Tally
+	guard *Guard
+	flow  httpflow.Flow
 
 	// A stage that the policy leaves out is nil.
-	params     *validate.Set
-	limits     *ratelimit.Limiter
-	missBudget *ratelimit.Limiter
-	exists     Existence
-	cache      *caching
-	breaker    *origin.Breaker
-	fallback   http.Handler
-
-	maxRequestBody int
-	noDetach       bool
-	degraded       *degradeSwitch
-	warned         sync.Map // the messages that warnOnce has logged
-}
-
-// warnOnce is for mistakes that only a request can reveal, and every request would.
-func (p *Pipeline) warnOnce(message string, attrs ...slog.Attr) {
-	if _, warned := p.warned.LoadOrStore(message, true); !warned {
-		p.logger.LogAttrs(p.guard.ctx, slog.LevelWarn, message, attrs...)
-	}
+	limits      *ratelimit.Limiter
+	missBudget  *ratelimit.Limiter
+	existsParam string
+	fallback    http.Handler
 }

@@ -7,9 +7,11 @@ import (
 	"net/http"
 
 	"github.com/breakwater/breakwater/breaker"
+	"github.com/breakwater/breakwater/internal/cachekey"
+	"github.com/breakwater/breakwater/internal/core"
+	"github.com/breakwater/breakwater/internal/httpflow"
 	"github.com/breakwater/breakwater/internal/origin"
 	"github.com/breakwater/breakwater/internal/ratelimit"
-	"github.com/breakwater/breakwater/internal/tally"
 	"github.com/breakwater/breakwater/limiter"
 )
 
@@ -27,11 +29,22 @@ type Policy struct {
 	Exists Existence
 	// Cache stores answers and shares loads.
 	Cache *Cache
+	// Invalidates lists tags that a write invalidates and that entries do not carry,
+	// such as that of a listing in another pipeline. They are written like
+	// [Cache.Tags], and need no Cache.
+	Invalidates []string
+	// Classify overrules a response's status, for APIs that send 200 with a code in
+	// the body. It sees the whole body, without gzip, of every response that is
+	// buffered, and must not change its arguments. A panic counts as [ClassFailure].
+	Classify func(status int, header http.Header, body []byte) Class
 
 	// Breaker bounds the handlers and holds their circuit. Give the same one to
 	// the groups that share a database. With a Cache or a Fallback, the default is
 	// a Breaker of the pipeline's own, with default settings.
 	Breaker *breaker.Breaker
+	// Priority ranks the groups that share a Breaker: when it is full, the higher go
+	// first. Default 0; it may be negative.
+	Priority int
 	// Fallback answers a read when the origin is refused or fails and there is no
 	// stale entry. [Cause] tells it why, and PathValue works on every framework,
 	// in canonical form where there is a rule. It never answers a write.
@@ -45,61 +58,55 @@ type Policy struct {
 	// NoDetach keeps handlers from outliving their request: they run on the
 	// framework's own context, their request waits for them past the timeout, and
 	// nothing reloads in the background. Set it if they use something that ends
-	// with the request, or call Gin's HandleContext.
+	// with the request.
 	NoDetach bool
 }
 
-const defaultMaxBody = 1 << 20
-
 // compile's errors start with the name of the field at fault.
-func (policy Policy) compile(g *Guard, name string) (*Pipeline, error) {
-	p := &Pipeline{
-		guard:          g,
-		name:           name,
-		logger:         g.config.Logger.With("pipeline", name),
-		tally:          tally.New(),
-		exists:         policy.Exists,
-		breaker:        (*origin.Breaker)(policy.Breaker),
-		fallback:       policy.Fallback,
-		maxRequestBody: cmp.Or(policy.MaxRequestBody, defaultMaxBody),
-		noDetach:       policy.NoDetach,
-		degraded:       g.switches.get(name),
+func (policy Policy) compile(g *Guard, name string) (p *Pipeline, group core.GroupOptions, err error) {
+	p = &Pipeline{guard: g, existsParam: policy.Exists.param, fallback: policy.Fallback, flow: httpflow.Flow{
+		Buffers:        g.buffers,
+		Classify:       policy.classifier(),
+		MaxRequestBody: cmp.Or(policy.MaxRequestBody, httpflow.DefaultMaxBody),
+		NoDetach:       policy.NoDetach,
+	}}
+	group = core.GroupOptions{Name: name, Breaker: (*origin.Breaker)(policy.Breaker), Priority: policy.Priority, Describe: cachekey.URL}
+	flow := &p.flow
+	if flow.MaxRequestBody < 0 || flow.MaxRequestBody > g.config.Memory {
+		return nil, group, fmt.Errorf("MaxRequestBody: %d is out of range; give from 1 byte to Config.Memory, or 0 for the default", flow.MaxRequestBody)
 	}
-	if p.maxRequestBody < 0 || p.maxRequestBody > g.config.Memory {
-		return nil, fmt.Errorf("MaxRequestBody: %d is out of range; give from 1 byte to Config.Memory, or 0 for the default", p.maxRequestBody)
+	if flow.Rules, err = policy.Params.compile(); err != nil {
+		return nil, group, err
 	}
-
-	var err error
-	if p.params, err = policy.Params.compile(); err != nil {
-		return nil, err
+	if p.limits, err = g.compileLimits(name, "Limits", policy.Limits); err != nil {
+		return nil, group, err
 	}
-	if p.limits, err = p.compileLimits("Limits", policy.Limits); err != nil {
-		return nil, err
+	if p.missBudget, err = g.compileLimits(name, "MissBudget", policy.MissBudget); err != nil {
+		return nil, group, err
 	}
-	if p.missBudget, err = p.compileLimits("MissBudget", policy.MissBudget); err != nil {
-		return nil, err
+	if group.Exists, err = policy.Exists.compile(); err != nil {
+		return nil, group, fmt.Errorf("Exists: %w", err)
 	}
-	if err = p.exists.check(); err != nil {
-		return nil, fmt.Errorf("Exists: %w", err)
+	if flow.Invalidates, err = httpflow.ParseTemplates(policy.Invalidates); err != nil {
+		return nil, group, fmt.Errorf("Invalidates%w", err)
 	}
 	if policy.Cache != nil {
-		if p.cache, err = policy.Cache.compile(p); err != nil {
-			return nil, fmt.Errorf("Cache.%w", err)
+		if flow.Cache, err = policy.Cache.compile(name, &g.config, flow.Rules); err != nil {
+			return nil, group, fmt.Errorf("Cache.%w", err)
 		}
+		group.Strict, group.Adopt = flow.Cache.Strict, flow.Cache.Adopt
 	}
-	if p.breaker == nil && (p.cache != nil || p.fallback != nil) {
-		if p.breaker, err = origin.New(origin.Config{}); err != nil {
-			return nil, fmt.Errorf("Breaker: %w", err)
-		}
+	if group.Breaker == nil && (policy.Cache != nil || policy.Fallback != nil) {
+		group.Breaker = new(origin.Breaker)
 	}
-	if p.missBudget != nil && p.breaker == nil && p.exists.ids == nil {
-		return nil, errors.New("MissBudget: nothing here can miss; add Cache, Exists or Breaker, or use Limits")
+	if p.missBudget != nil && group.Breaker == nil && group.Exists == nil {
+		return nil, group, errors.New("MissBudget: nothing here can miss; add Cache, Exists or Breaker, or use Limits")
 	}
-	return p, nil
+	return p, group, nil
 }
 
 // compileLimits returns nil if there are no rules.
-func (p *Pipeline) compileLimits(field string, rules []limiter.Rule) (*ratelimit.Limiter, error) {
+func (g *Guard) compileLimits(pipeline, field string, rules []limiter.Rule) (*ratelimit.Limiter, error) {
 	if len(rules) == 0 {
 		return nil, nil
 	}
@@ -107,14 +114,13 @@ func (p *Pipeline) compileLimits(field string, rules []limiter.Rule) (*ratelimit
 	for i, rule := range rules {
 		own[i] = ratelimit.Rule(rule)
 	}
-	g := p.guard
 	l, err := ratelimit.New(own, ratelimit.Options{
-		Scope:   p.name + " " + field,
-		Prefix:  g.prefix,
+		Scope:   pipeline + " " + field,
+		Prefix:  g.core.Prefix,
 		Redis:   g.config.Redis,
-		Link:    g.redis,
+		Link:    g.core.Link,
 		Proxies: g.proxies,
-		Logger:  p.logger,
+		Logger:  g.config.Logger.With("pipeline", pipeline),
 	})
 	if err != nil {
 		return nil, fmt.Errorf("%s%w", field, err)

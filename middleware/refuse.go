@@ -5,7 +5,8 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/breakwater/breakwater/internal/tally"
+	"github.com/breakwater/breakwater/internal/httpflow"
+	"github.com/breakwater/breakwater/internal/stats"
 )
 
 // Problem is one of a pipeline's own refusals, in the terms of RFC 9457.
@@ -29,18 +30,18 @@ type FieldError struct {
 	Reason string `json:"reason"`
 }
 
-// refuse answers with a problem. It returns false, for a stage to return in turn.
-func (q *request) refuse(outcome tally.Outcome, problem Problem) bool {
-	q.outcome, problem.Title = outcome, http.StatusText(problem.Status)
+// refuse responds with a problem. It returns false, for a stage to return in turn.
+func (q *request) refuse(outcome stats.Outcome, problem Problem) bool {
+	q.record.Outcome, problem.Title = outcome, http.StatusText(problem.Status)
 	q.w.Header().Set("Cache-Control", "no-store")
-	q.mark(status("detail=" + outcome.String()))
-	q.p.guard.config.Refuse(q.w, q.WithValues(), problem)
+	q.w.Mark(httpflow.Status("detail=" + outcome.String()))
+	q.p.guard.config.Refuse(q.w.ResponseWriter, q.WithValues(), problem)
 	return false
 }
 
 // refuseFor also says when to come back: never too early, and never at once.
-func (q *request) refuseFor(wait time.Duration, outcome tally.Outcome, problem Problem) bool {
-	q.w.Header()["Retry-After"] = q.p.guard.numerals.of(max(1, int64((wait+time.Second-1)/time.Second)))
+func (q *request) refuseFor(wait time.Duration, outcome stats.Outcome, problem Problem) bool {
+	q.w.SetNumber("Retry-After", max(1, int64((wait+time.Second-1)/time.Second)))
 	return q.refuse(outcome, problem)
 }
 

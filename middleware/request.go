@@ -1,50 +1,35 @@
 package middleware
 
 import (
-	"net/http"
 	"sync/atomic"
 
 	"github.com/breakwater/breakwater/internal/adapter"
 	"github.com/breakwater/breakwater/internal/chain"
+	"github.com/breakwater/breakwater/internal/core"
+	"github.com/breakwater/breakwater/internal/httpflow"
 	"github.com/breakwater/breakwater/internal/link"
-	"github.com/breakwater/breakwater/internal/reason"
-	"github.com/breakwater/breakwater/internal/tally"
-	"github.com/breakwater/breakwater/internal/validate"
+	"github.com/breakwater/breakwater/internal/origin"
 )
 
 // A request is the state of one trip down a pipeline. It is pooled, so nothing
 // that can outlive the trip may use it.
 type request struct {
-	trip
+	httpflow.Request
+	w httpflow.Writer
+	requestState
 
-	// What stays between trips, so that a hit allocates nothing.
-	lane     uint32
-	values   []validate.Value // canonical parameters
-	cacheKey []byte
-	scratch  chain.Scratch
-	pad      pad
+	// These stay between trips, so that a hit allocates nothing.
+	lane    uint32
+	scratch chain.Scratch
 }
 
-type trip struct {
-	p *Pipeline
-	x adapter.Exchange
-	r *http.Request
-	w http.ResponseWriter
-
-	now    int64 // Unix milliseconds; read again after any wait
-	budget link.Budget
-
-	content   []byte // the body, as far as it has been read
-	bodyState bodyState
-	charged   bool // to the miss budget
-	ran       bool
-	forkable  *bool // nil until asked
-	sending   int   // bytes of a buffered answer
-
-	outcome tally.Outcome
-	tier    chain.Tier    // of a hit
-	null    bool          // of a hit
-	why     reason.Reason // of a bypass
+type requestState struct {
+	p       *Pipeline
+	now     int64 // Unix milliseconds; read again after any wait
+	budget  link.Budget
+	charged bool // to the miss budget
+	ran     bool
+	record  core.Record
 }
 
 // requestMaker returns a sync.Pool's New. Each request gets its own lane of counters.
@@ -54,44 +39,38 @@ func requestMaker() func() any {
 }
 
 func (p *Pipeline) begin(x adapter.Exchange) *request {
-	q := p.guard.requests.Get().(*request)
-	q.p, q.x, q.r, q.w = p, x, x.Request(), x.Writer()
-	q.now, q.budget = p.guard.clock.now(), link.Budget(p.guard.config.RedisBudget)
+	g := p.guard
+	q := g.requests.Get().(*request)
+	q.Begin(&p.flow, x)
+	q.w.Begin(&q.Request)
+	q.p, q.now, q.budget = p, g.core.Now(), link.Budget(g.config.RedisBudget)
 	return q
 }
 
-// end counts the request, exactly once, however it ended.
 func (q *request) end() {
 	g := q.p.guard
 	q.count()
-	if q.sending > 0 {
-		g.sending.Add(-int64(q.sending))
+	rest := q.w.End()
+	q.End()
+	q.requestState = requestState{}
+	if rest != nil {
+		q.scratch = chain.Scratch{} // the body may be in it
 	}
-	if q.content != nil {
-		g.buffered.Add(-int64(len(q.content)))
+	if g.requests.Put(q); rest != nil {
+		rest()
 	}
-	q.trip, q.values, q.cacheKey = trip{}, q.values[:0], q.cacheKey[:0]
-	g.requests.Put(q)
 }
 
-func (q *request) tick() { q.now = q.p.guard.clock.now() }
+func (q *request) tick() { q.now = q.Group.Core.Now() }
 
-// detachable reports whether the handler may run on a copy of the framework's
-// context, and so outlive the request. The answer holds for the whole trip.
-func (q *request) detachable() bool {
-	if q.forkable == nil {
-		q.forkable = new(!q.p.noDetach && q.x.Forkable())
+// newJob describes the request to the breaker.
+func (q *request) newJob(o core.Origin) core.Job {
+	call := origin.Call{Key: q.FailureKey(), Client: uint64(q.p.guard.proxies.Client(q.R))}
+	switch check := q.Group.Exists; {
+	case q.Uploading():
+		call.Class = origin.Upload
+	case q.warmup() != nil, check != nil && !q.IsWrite() && check.Unlikely(q.Params(q.p.existsParam, nil)...):
+		call.Class = origin.Low
 	}
-	return *q.forkable
-}
-
-// isWrite reports whether the method is unsafe (RFC 9110 §9.2.1).
-func (q *request) isWrite() bool {
-	switch q.r.Method {
-	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace:
-		return false
-	case http.MethodPost:
-		return q.p.cache == nil || !q.p.cache.ReadOnlyPOST
-	}
-	return true
+	return core.Job{Origin: o, Call: call, Budget: &q.budget, Parent: q.Parent}
 }

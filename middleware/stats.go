@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/breakwater/breakwater/breaker"
-	"github.com/breakwater/breakwater/internal/cachekey"
-	"github.com/breakwater/breakwater/internal/tally"
+	"github.com/breakwater/breakwater/internal/core"
+	"github.com/breakwater/breakwater/internal/stats"
 	"github.com/breakwater/breakwater/store/filter"
 )
 
@@ -105,7 +105,7 @@ const expiringSoon = 10 * time.Second
 // Stats returns a snapshot. It reads the whole hot table, so call it every
 // second or so, not for every request.
 func (g *Guard) Stats() Stats {
-	usage := g.memory.Usage()
+	usage := g.core.Chain.Usage()
 	s := Stats{
 		At:        time.Now(),
 		Redis:     "none",
@@ -113,37 +113,35 @@ func (g *Guard) Stats() Stats {
 		Pipelines: g.pipelineStats(),
 		Filters:   []filter.Stats{},
 	}
-	if g.fleet != nil {
-		s.Redis, s.PendingInvalidations = "down", g.fleet.Pending()
-		if g.fleet.Following() && g.redis.Up() {
+	if g.core.Fleet != nil {
+		s.Redis, s.PendingInvalidations = "down", g.core.Fleet.Pending()
+		if g.core.Fleet.Following() && g.core.Link.Up() {
 			s.Redis = "up"
 		}
 	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	for _, f := range g.filters {
+	for _, f := range g.core.Filters() {
 		s.Filters = append(s.Filters, (*filter.Filter)(f).Stats())
 	}
 	return s
 }
 
 func (g *Guard) pipelineStats() []PipelineStats {
-	pipelines := g.allPipelines()
-	all := make([]PipelineStats, len(pipelines))
-	byName, expiries := map[string]*PipelineStats{}, map[string]*tally.Histogram{}
-	for i, p := range pipelines {
-		all[i] = p.stats()
-		byName[p.name] = &all[i]
-		expiries[p.name] = tally.NewHistogram([]float64{0, 10, 30, 60, 120, 300, 600, 1200, 1800, 3600, 6 * 3600})
+	groups := g.core.Groups()
+	all := make([]PipelineStats, len(groups))
+	byName, expiries := map[string]*PipelineStats{}, map[string]*stats.Histogram{}
+	for i, group := range groups {
+		all[i] = groupStats(group)
+		byName[group.Name] = &all[i]
+		expiries[group.Name] = stats.NewHistogram([]float64{0, 10, 30, 60, 120, 300, 600, 1200, 1800, 3600, 6 * 3600})
 	}
 
-	for key, waiting := range g.engine.Crowds() {
-		if name, url := cachekey.Describe(string(key)); byName[name] != nil && waiting > byName[name].Waiting {
-			byName[name].Waiting, byName[name].WaitingOn = waiting, url
+	for key, waiting := range g.core.Waiters() {
+		if name := core.GroupName(string(key)); byName[name] != nil && waiting > byName[name].Waiting {
+			byName[name].Waiting, byName[name].WaitingOn = waiting, string(key)
 		}
 	}
-	for resident := range g.memory.Residents() {
-		if name, _ := cachekey.Describe(resident.Key); byName[name] != nil {
+	for resident := range g.core.Chain.Residents() {
+		if name := core.GroupName(resident.Key); byName[name] != nil {
 			left := time.Until(time.UnixMilli(resident.Fresh))
 			expiries[name].Observe(max(left, 0).Seconds())
 			if resident.Hot && left < expiringSoon {
@@ -151,39 +149,39 @@ func (g *Guard) pipelineStats() []PipelineStats {
 			}
 		}
 	}
-	for name, s := range byName {
-		s.Expiry = histogram(expiries[name])
+	for i, group := range groups {
+		if all[i].Expiry = histogram(expiries[group.Name]); all[i].WaitingOn != "" {
+			all[i].WaitingOn = group.Describe(all[i].WaitingOn)
+		}
 	}
 	return all
 }
 
-func (p *Pipeline) stats() PipelineStats {
-	counts := p.tally.Counts()
+func groupStats(g *core.Group) PipelineStats {
+	counts := g.Counters.Counts()
 	s := PipelineStats{
-		Name:         p.name,
-		Requests:     counts.Requests,
-		Hits:         counts.Hits,
-		Bypasses:     counts.Bypasses,
-		OriginCalls:  counts.Calls,
-		NullHits:     counts.NullHits,
-		NullLoads:    p.tally.NullLoads.Load(),
-		NotFoundKeys: p.tally.NotFoundKeys.Count(),
-		MissedKeys:   p.tally.MissedKeys.Count(),
-		Strict:       p.cache != nil && p.cache.Strict,
-		LoadTime:     histogram(p.tally.LoadTime),
-		LeaseWait:    histogram(p.tally.LeaseWait),
-		Waiters:      histogram(p.tally.Waiters),
+		Name:          g.Name,
+		Requests:      counts.Requests,
+		Hits:          counts.Hits,
+		Bypasses:      counts.Bypasses,
+		OriginCalls:   counts.Calls,
+		NullHits:      counts.NullHits,
+		NullLoads:     g.Counters.NullLoads.Load(),
+		NotFoundKeys:  g.Counters.NotFoundKeys.Count(),
+		MissedKeys:    g.Counters.MissedKeys.Count(),
+		Strict:        g.Strict,
+		DegradedUntil: g.DegradedUntil(),
+		LoadTime:      histogram(g.Counters.LoadTime),
+		LeaseWait:     histogram(g.Counters.LeaseWait),
+		Waiters:       histogram(g.Counters.Waiters),
 	}
-	if p.breaker != nil {
-		s.Breaker = new((*breaker.Breaker)(p.breaker).Stats())
-	}
-	if p.degraded.on() {
-		s.DegradedUntil = time.UnixMilli(p.degraded.until.Load())
+	if g.Breaker != nil {
+		s.Breaker = new((*breaker.Breaker)(g.Breaker).Stats())
 	}
 	return s
 }
 
-func histogram(h *tally.Histogram) Histogram {
+func histogram(h *stats.Histogram) Histogram {
 	bounds, counts, sum := h.Read()
 	return Histogram{bounds, counts, sum}
 }
@@ -202,12 +200,15 @@ type HotKey struct {
 // HotKeys returns up to n keys with the most recent traffic, hottest first.
 func (g *Guard) HotKeys(n int) []HotKey {
 	keys := []HotKey{}
-	for resident := range g.memory.Residents() {
+	for resident := range g.core.Chain.Residents() {
 		if resident.Rate > 0 {
-			pipeline, url := cachekey.Describe(resident.Key)
-			keys = append(keys, HotKey{pipeline, url, resident.Rate, time.UnixMilli(resident.Fresh)})
+			keys = append(keys, HotKey{core.GroupName(resident.Key), resident.Key, resident.Rate, time.UnixMilli(resident.Fresh)})
 		}
 	}
 	slices.SortFunc(keys, func(a, b HotKey) int { return cmp.Compare(b.Rate, a.Rate) })
-	return keys[:max(0, min(n, len(keys)))]
+	keys = keys[:max(0, min(n, len(keys)))]
+	for i, key := range keys {
+		keys[i].URL = g.core.Group(key.Pipeline).Describe(key.URL)
+	}
+	return keys
 }

@@ -1,34 +1,37 @@
 package middleware
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
+	"time"
 
-	"github.com/breakwater/breakwater/internal/tally"
+	"github.com/breakwater/breakwater/breaker"
+	"github.com/breakwater/breakwater/internal/stats"
 	"github.com/breakwater/breakwater/internal/validate"
 )
 
 // validate refuses a malformed request, and keeps the canonical values of a good one.
 func (q *request) validate() bool {
-	rules := q.p.params
+	rules := q.Rules
 	if rules == nil {
 		return true
 	}
 	var problems []validate.Problem
 	var err error
-	if q.values, problems, err = rules.Check(q.x, q.values); err != nil {
+	if q.Canonical, problems, err = rules.Check(q.X, q.Canonical); err != nil {
 		return q.misconfigured(err)
 	}
 
-	if rules.WantsBody(q.r) {
-		if !q.body() {
+	if rules.WantsBody(q.R) {
+		if !q.readBody() {
 			return false
 		}
-		if q.bodyState == bodyTooLong {
-			return q.invalid(http.StatusRequestEntityTooLarge, fmt.Sprintf("The body is longer than %d bytes.", q.p.maxRequestBody))
+		if q.Uploading() {
+			return q.invalid(http.StatusRequestEntityTooLarge, fmt.Sprintf("The body is longer than %d bytes.", q.MaxRequestBody))
 		}
-		inBody, err := rules.CheckBody(q.r, q.content)
+		inBody, err := rules.CheckBody(q.R, q.Body())
 		if err != nil {
 			return q.invalid(http.StatusUnsupportedMediaType, "The Content-Type must be application/json.")
 		}
@@ -42,15 +45,35 @@ func (q *request) validate() bool {
 	for i, problem := range problems {
 		fields[i] = FieldError(problem)
 	}
-	return q.refuse(tally.Invalid, Problem{Status: http.StatusBadRequest, Detail: "The request has invalid fields.", Errors: fields})
+	return q.refuse(stats.Invalid, Problem{Status: http.StatusBadRequest, Detail: "The request has invalid fields.", Errors: fields})
+}
+
+// readBody refuses a request whose body cannot be read ahead of its handler.
+func (q *request) readBody() bool {
+	waited, err := q.ReadBody()
+	if !waited {
+		return true
+	}
+	q.tick()
+	switch _, tooLong := errors.AsType[*http.MaxBytesError](err); {
+	case tooLong:
+		return q.invalid(http.StatusRequestEntityTooLarge, "The body is too long.")
+	case errors.Is(err, breaker.ErrBusy):
+		return q.refuseFor(time.Second, stats.Unavailable, Problem{
+			Status: http.StatusServiceUnavailable, Detail: "Too many uploads are under way.", Cause: err,
+		})
+	case err != nil:
+		return q.invalid(http.StatusBadRequest, "The body did not arrive whole.")
+	}
+	return true
 }
 
 func (q *request) invalid(status int, detail string) bool {
-	return q.refuse(tally.Invalid, Problem{Status: status, Detail: detail})
+	return q.refuse(stats.Invalid, Problem{Status: status, Detail: detail})
 }
 
 // misconfigured fails loudly where passing would leave a route unprotected.
 func (q *request) misconfigured(err error) bool {
-	q.p.warnOnce("the policy does not fit a route, whose requests get 500", slog.String("route", q.x.Route()), slog.Any("error", err))
-	return q.refuse(tally.Failed, Problem{Status: http.StatusInternalServerError, Detail: err.Error(), Cause: err})
+	q.Group.WarnOnce("the policy does not fit a route, whose requests get 500", slog.String("route", q.X.Route()), slog.Any("error", err))
+	return q.refuse(stats.Failed, Problem{Status: http.StatusInternalServerError, Detail: err.Error(), Cause: err})
 }

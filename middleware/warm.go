@@ -6,13 +6,18 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"net/url"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
+
+	"github.com/breakwater/breakwater/breaker"
+	"github.com/breakwater/breakwater/internal/core"
 )
 
 // Warmup is a list of URLs to load before clients ask for them.
@@ -44,6 +49,8 @@ const (
 	defaultWarmRate = 50
 	warmWorkers     = 8
 	maxWarmFailures = 10
+	warmRetry       = 20 * time.Millisecond
+	maxWarmWait     = time.Minute
 )
 
 type warmupKey struct{}
@@ -54,14 +61,28 @@ type valueless struct{ context.Context }
 
 func (valueless) Value(any) any { return nil }
 
-// isWarmup reports whether the request is our own, and so no client's to be limited.
-func (q *request) isWarmup() bool {
-	return q.p.guard.warmups.Load() > 0 && q.r.Context().Value(warmupKey{}) != nil
+// A warmRequest learns whether the gate had no room for it.
+type warmRequest struct{ busy atomic.Bool }
+
+// warmup returns nil unless the request is our own, and so no client's to be limited.
+func (q *request) warmup() *warmRequest {
+	if q.p.guard.warmups.Load() == 0 {
+		return nil
+	}
+	own, _ := q.R.Context().Value(warmupKey{}).(*warmRequest)
+	return own
+}
+
+// noteRefusal has a warm-up try again, as it does not queue.
+func (q *request) noteRefusal(cause error) {
+	if own := q.warmup(); own != nil && errors.Is(cause, breaker.ErrBusy) {
+		own.busy.Store(true)
+	}
 }
 
 // Warm sends a GET without credentials for each URL through the router. The
-// requests wait at the gate like any other, but no limit counts them, and they
-// see none of ctx's values. It returns the last round's result, with an error if
+// requests yield to clients at the gate, and try for up to a minute to find room. No
+// limit counts them, and they see none of ctx's values. It returns the last round's result, with an error if
 // ctx ended or the Guard closed first.
 func (g *Guard) Warm(ctx context.Context, w Warmup) (WarmupResult, error) {
 	if err := w.check(); err != nil {
@@ -71,14 +92,14 @@ func (g *Guard) Warm(ctx context.Context, w Warmup) (WarmupResult, error) {
 	defer g.warmups.Add(-1)
 	ctx, cancel := context.WithCancelCause(valueless{ctx})
 	defer cancel(nil)
-	if g.ctx.Err() != nil { // AfterFunc would let the first request out
-		cancel(errClosed)
+	if g.core.Context().Err() != nil { // AfterFunc would let the first request out
+		cancel(core.ErrClosed)
 	}
-	defer context.AfterFunc(g.ctx, func() { cancel(errClosed) })()
+	defer context.AfterFunc(g.core.Context(), func() { cancel(core.ErrClosed) })()
 
 	for {
 		next := time.Now().Add(w.Every)
-		result := w.round(ctx)
+		result := w.round(ctx, g.config.Logger)
 		if w.Every <= 0 {
 			return result, context.Cause(ctx)
 		}
@@ -103,7 +124,7 @@ func (w Warmup) check() error {
 	return nil
 }
 
-func (w Warmup) round(ctx context.Context) WarmupResult {
+func (w Warmup) round(ctx context.Context, logger *slog.Logger) WarmupResult {
 	pace := rate.NewLimiter(rate.Limit(cmp.Or(w.PerSecond, defaultWarmRate)), 1)
 	if w.PerSecond < 0 {
 		pace.SetLimit(rate.Inf)
@@ -131,6 +152,7 @@ func (w Warmup) round(ctx context.Context) WarmupResult {
 				}
 			}
 			if w.Progress != nil {
+				defer core.Recover(logger, "Warmup.Progress")
 				w.Progress(result)
 			}
 			return nil
@@ -140,9 +162,23 @@ func (w Warmup) round(ctx context.Context) WarmupResult {
 	return result
 }
 
-// get returns the status that the router gives target.
-func (w Warmup) get(ctx context.Context, target string) (status int) {
-	ctx, cancel := context.WithCancel(context.WithValue(ctx, warmupKey{}, true))
+// get returns the status that the router gives target, once the gate has had room for it.
+func (w Warmup) get(ctx context.Context, target string) int {
+	for giveUp := time.Now().Add(maxWarmWait); time.Now().Before(giveUp) && ctx.Err() == nil; {
+		own := new(warmRequest)
+		if status := w.try(context.WithValue(ctx, warmupKey{}, own), target); !own.busy.Load() {
+			return status
+		}
+		select {
+		case <-time.After(warmRetry):
+		case <-ctx.Done():
+		}
+	}
+	return http.StatusServiceUnavailable
+}
+
+func (w Warmup) try(ctx context.Context, target string) (status int) {
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer func() {
 		if recover() != nil { // as a server would; the pipeline has logged it

@@ -8,17 +8,15 @@
 // The same goes for a request on which c.Set has stored something that holds the
 // writer or the context, such as a session: see Policy.NoDetach.
 //
-// A returned *echo.HTTPError with 404 or 410 is rendered once by the
-// HTTPErrorHandler and stored as a null entry. Other errors are returned, to
-// every request that shared the load. One that carries no status counts as a
-// failure, for which a stale entry or the fallback may answer, before the
-// HTTPErrorHandler can make a 404 of it: give "not found" its status.
+// A returned *echo.HTTPError with 404 or 410 becomes a null entry, and is returned again for
+// each request that hits it. Other errors are returned to every request that
+// shared the load. One that carries no status counts as a failure, for which a
+// stale entry or the fallback may stand in, before the HTTPErrorHandler can make
+// a 404 of it: give "not found" its status.
 package echo4guard
 
 import (
-	"maps"
 	"net/http"
-	"net/url"
 	"slices"
 	"sync"
 
@@ -73,48 +71,67 @@ type exchange struct {
 func (x *exchange) Request() *http.Request      { return x.c.Request() }
 func (x *exchange) Writer() http.ResponseWriter { return x.c.Response() }
 func (x *exchange) Route() string               { return x.c.Path() }
-func (x *exchange) PathNames() []string         { return x.c.ParamNames() }
 func (x *exchange) Next()                       { x.err = x.next(x.c) }
 
 func (x *exchange) PathValue(name string) (string, bool) {
 	return adapter.Decode(x.c.Request().URL, x.c.Param(name)), slices.Contains(x.c.ParamNames(), name)
 }
 
-func (x *exchange) Value(key any) any {
-	if name, ok := key.(string); ok {
-		return x.c.Get(name)
-	}
-	return nil
+func (x *exchange) Controller() *http.ResponseController {
+	return http.NewResponseController(x.c.Response())
 }
 
-func (x *exchange) Run(call adapter.Call) adapter.Result {
+func (x *exchange) Run(w http.ResponseWriter, r *http.Request) adapter.Result {
 	c := x.c
 	defer c.SetResponse(c.Response())
 	defer c.SetRequest(c.Request())
-	if u := call.Request.URL; u.RawQuery != c.Request().URL.RawQuery {
-		defer showQuery(c, showQuery(c, u.Query()))
+	if r.URL.RawQuery != c.Request().URL.RawQuery {
+		defer adapter.ShowQuery(c.QueryParams(), r.URL)()
 	}
-	response := echo.NewResponse(call.Writer, c.Echo())
+	late := &lateStatus{Logger: c.Echo().Logger, w: w}
+	response := echo.NewResponse(w, &echo.Echo{Logger: late})
+	late.response = response
 	c.SetResponse(response)
-	c.SetRequest(call.Request)
+	c.SetRequest(r)
 
 	err := x.next(c)
-	status := statusOf(err)
-	if call.RenderNotFound && adapter.NotFound(status) && !response.Committed {
-		c.Error(err)
+	if response.Committed {
+		w.WriteHeader(response.Status) // which a late c.JSON changes
+	}
+	if err == nil {
 		return adapter.Result{}
 	}
-	return adapter.Result{Err: err, Status: status}
+	return adapter.Result{
+		Err: err, Status: statusOf(err), Message: messageOf(err),
+		Written: response.Committed, Aborted: response.Committed, Replayable: !response.Committed,
+	}
 }
 
-// showQuery replaces the query that c has parsed, which SetRequest does not,
-// and returns the old one. Otherwise a handler could read hidden parameters.
-func showQuery(c echo.Context, query url.Values) (old url.Values) {
-	parsed := c.QueryParams()
-	old = maps.Clone(parsed)
-	clear(parsed)
-	maps.Copy(parsed, query)
-	return old
+// lateStatus hears an echo.Response complain of a second status.
+type lateStatus struct {
+	echo.Logger
+	w        http.ResponseWriter
+	response *echo.Response
+}
+
+func (l *lateStatus) Warn(message ...any) {
+	adapter.RewriteStatus(l.w, l.response.Size)
+	l.Logger.Warn(message...)
+}
+
+// messageOf returns "" unless NotFound can make an equal error.
+func messageOf(err error) (message string) {
+	if own, ok := err.(*echo.HTTPError); ok && own.Internal == nil { //nolint:errorlint // a wrapper is more than a message
+		message, _ = own.Message.(string)
+	}
+	return message
+}
+
+func (x *exchange) NotFound(status int, message string) error {
+	if status == http.StatusNotFound && message == echo.ErrNotFound.Message {
+		return echo.ErrNotFound
+	}
+	return echo.NewHTTPError(status, message)
 }
 
 // statusOf reads an error as Echo's own handler does, which unwraps nothing else.
@@ -129,9 +146,9 @@ func statusOf(err error) int {
 	return outer.Code
 }
 
-func (x *exchange) Raise(err error, answered func(status int)) {
-	x.err = err
-	if response := x.c.Response(); answered != nil {
-		response.Before(func() { answered(response.Status) })
+func (x *exchange) Raise(result adapter.Result, responded func(status int)) {
+	x.err = result.Err
+	if response := x.c.Response(); responded != nil {
+		response.Before(func() { responded(response.Status) })
 	}
 }

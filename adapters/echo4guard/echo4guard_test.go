@@ -96,7 +96,7 @@ func TestLoadThatOutlivesItsRequestSharesNothingWithLaterOnes(t *testing.T) {
 	})
 }
 
-func TestNotFoundErrorIsRenderedOnceAndStored(t *testing.T) {
+func TestNotFoundErrorIsRenderedForEachRequestAndStored(t *testing.T) {
 	for _, err := range []error{echo.ErrNotFound, echo.NewHTTPError(404, "no such item")} {
 		synctest.Test(t, func(t *testing.T) {
 			rig := adaptertest.New(t)
@@ -104,7 +104,7 @@ func TestNotFoundErrorIsRenderedOnceAndStored(t *testing.T) {
 			for range 3 {
 				adaptertest.Want(t, e, "GET /items/1", 404, "sorry")
 			}
-			wantRendered(t, rendered, 1)
+			wantRendered(t, rendered, 3)
 			rig.WantCalls(t, 1, 0)
 		})
 	}

@@ -1,7 +1,9 @@
 package echo4guard
 
 import (
+	"context"
 	"maps"
+	"net/http"
 	"reflect"
 	"slices"
 	"sync"
@@ -34,11 +36,11 @@ func plain(c echo.Context) (v reflect.Value, ok bool) {
 func (x *exchange) Forkable() bool {
 	_, found := plain(x.c)
 	return found && store.Found && lock.Found && (x.wrap != nil || reflect.TypeOf(x.c) == plainType) &&
-		!adapter.Tethered(values(x.c), reflect.TypeFor[echo.Context]())
+		!adapter.HoldsWriter(values(x.c), reflect.TypeFor[echo.Context]())
 }
 
-func (x *exchange) Fork() adapter.Fork {
-	c := x.c.Echo().NewContext(x.c.Request(), nil)
+func (x *exchange) Fork(r *http.Request) adapter.Fork {
+	c := x.c.Echo().NewContext(r, nil)
 	c.SetPath(x.c.Path())
 	c.SetParamNames(slices.Clone(x.c.ParamNames())...)
 	c.SetParamValues(x.c.ParamValues()...)
@@ -57,6 +59,13 @@ type fork struct {
 }
 
 func (f fork) Join(to adapter.Exchange) { copyValues(to.(*exchange).c, f.plain) }
+
+func (x *exchange) Snapshot(ctx context.Context) context.Context {
+	if _, found := plain(x.c); !found || !store.Found || !lock.Found {
+		return adapter.WithLookup(ctx, x.c.Get)
+	}
+	return adapter.WithValues(ctx, values(x.c))
+}
 
 func copyValues(to, from echo.Context) {
 	for key, value := range values(from) {

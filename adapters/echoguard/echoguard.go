@@ -6,14 +6,16 @@
 // The same goes for a request on which c.Set has stored something that holds the
 // writer or the context, such as a session: see Policy.NoDetach.
 //
-// A returned error that carries 404 or 410 is rendered once by the
-// HTTPErrorHandler and stored as a null entry. Other errors are returned, to
-// every request that shared the load. One that carries no status counts as a
-// failure, for which a stale entry or the fallback may answer, before the
-// HTTPErrorHandler can make a 404 of it: give "not found" its status.
+// A returned error with 404 or 410 becomes a null entry, and is returned again for
+// each request that hits it. Other errors are returned to every request that
+// shared the load. One that carries no status counts as a failure, for which a
+// stale entry or the fallback may stand in, before the HTTPErrorHandler can make
+// a 404 of it: give "not found" its status.
 package echoguard
 
 import (
+	"context"
+	"log/slog"
 	"net/http"
 	"sync"
 
@@ -65,41 +67,73 @@ func (x *exchange) PathValue(name string) (string, bool) {
 	return adapter.Decode(x.c.Request().URL, value), ok
 }
 
-func (x *exchange) PathNames() (names []string) {
-	for _, p := range x.c.PathValues() {
-		names = append(names, p.Name)
-	}
-	return names
+func (x *exchange) Controller() *http.ResponseController {
+	return http.NewResponseController(x.c.Response())
 }
 
-func (x *exchange) Value(key any) any {
-	if name, ok := key.(string); ok {
-		return x.c.Get(name)
-	}
-	return nil
-}
-
-func (x *exchange) Run(call adapter.Call) adapter.Result {
+func (x *exchange) Run(w http.ResponseWriter, r *http.Request) adapter.Result {
 	c := x.c
 	defer c.SetResponse(c.Response())
 	defer c.SetRequest(c.Request())
-	response := echo.NewResponse(call.Writer, c.Logger())
+	if r.URL.RawQuery != c.Request().URL.RawQuery {
+		defer adapter.ShowQuery(c.QueryParams(), r.URL)()
+	}
+	late := &lateStatus{Handler: c.Logger().Handler(), w: w}
+	response := echo.NewResponse(w, slog.New(late))
+	late.response = response
 	c.SetResponse(response)
-	c.SetRequest(call.Request)
+	c.SetRequest(r)
 
 	err := x.next(c)
-	status := echo.StatusCode(err)
-	if call.RenderNotFound && adapter.NotFound(status) && !response.Committed {
-		c.SetResponse(response) // inner middleware may have left its own, closed
-		c.Echo().HTTPErrorHandler(c, err)
+	if response.Committed {
+		w.WriteHeader(response.Status) // which a late c.JSON changes
+	}
+	if err == nil {
 		return adapter.Result{}
 	}
-	return adapter.Result{Err: err, Status: status}
+	return adapter.Result{
+		Err: err, Status: echo.StatusCode(err), Message: messageOf(err),
+		Written: response.Committed, Aborted: response.Committed, Replayable: !response.Committed,
+	}
 }
 
-func (x *exchange) Raise(err error, answered func(status int)) {
-	x.err = err
-	if response, _ := echo.UnwrapResponse(x.c.Response()); response != nil && answered != nil {
-		response.Before(func() { answered(response.Status) })
+// lateStatus hears an echo.Response complain of a second status.
+type lateStatus struct {
+	slog.Handler
+	w        http.ResponseWriter
+	response *echo.Response
+}
+
+func (*lateStatus) Enabled(context.Context, slog.Level) bool { return true }
+
+func (l *lateStatus) Handle(ctx context.Context, record slog.Record) error {
+	if adapter.RewriteStatus(l.w, l.response.Size); !l.Handler.Enabled(ctx, record.Level) {
+		return nil
+	}
+	return l.Handler.Handle(ctx, record)
+}
+
+// messageOf returns "" unless NotFound can make an equal error.
+func messageOf(err error) string {
+	if own, ok := err.(*echo.HTTPError); ok && own.Unwrap() == nil { //nolint:errorlint // a wrapper is more than a message
+		return own.Message
+	}
+	if err == echo.ErrNotFound { //nolint:errorlint // the same
+		return err.Error()
+	}
+	return ""
+}
+
+func (x *exchange) NotFound(status int, message string) error {
+	if status == http.StatusNotFound && message == echo.ErrNotFound.Error() {
+		return echo.ErrNotFound
+	}
+	return echo.NewHTTPError(status, message)
+}
+
+func (x *exchange) Raise(result adapter.Result, responded func(status int)) {
+	x.err = result.Err
+	if response, _ := echo.UnwrapResponse(x.c.Response()); response != nil && responded != nil {
+		response.Before(func() { responded(response.Status) })
 	}
 }

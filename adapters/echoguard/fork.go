@@ -1,7 +1,9 @@
 package echoguard
 
 import (
+	"context"
 	"maps"
+	"net/http"
 	"reflect"
 	"sync"
 	"unsafe"
@@ -28,11 +30,11 @@ func routeOf(c *echo.Context) *echo.RouteInfo {
 }
 
 func (x *exchange) Forkable() bool {
-	return handler.Found && store.Found && lock.Found && !adapter.Tethered(values(x.c), reflect.TypeOf(x.c))
+	return handler.Found && store.Found && lock.Found && !adapter.HoldsWriter(values(x.c), reflect.TypeOf(x.c))
 }
 
-func (x *exchange) Fork() adapter.Fork {
-	c := x.c.Echo().NewContext(x.c.Request(), nil)
+func (x *exchange) Fork(r *http.Request) adapter.Fork {
+	c := x.c.Echo().NewContext(r, nil)
 	c.InitializeRoute(new(x.c.RouteInfo()), new(x.c.PathValues()))
 	c.SetLogger(x.c.Logger())
 	handler.Copy(unsafe.Pointer(c), unsafe.Pointer(x.c))
@@ -43,6 +45,13 @@ func (x *exchange) Fork() adapter.Fork {
 type fork struct{ *exchange }
 
 func (f fork) Join(to adapter.Exchange) { copyValues(to.(*exchange).c, f.c) }
+
+func (x *exchange) Snapshot(ctx context.Context) context.Context {
+	if !store.Found || !lock.Found {
+		return adapter.WithLookup(ctx, x.c.Get)
+	}
+	return adapter.WithValues(ctx, values(x.c))
+}
 
 func copyValues(to, from *echo.Context) {
 	for key, value := range values(from) {

@@ -1,18 +1,20 @@
 // Package ginguard mounts a pipeline on Gin.
 //
-// A read's handlers run on a copy of the gin.Context, which needs three of its
+// A read's handlers run on a copy of the gin.Context, which needs some of its
 // private fields. If a version of Gin lacks them, handlers run on the original,
 // the request waits for them past the timeout, and the pipeline logs that once.
 // The same goes for a request on which c.Set has stored something that holds the
 // writer or the context, such as a session: see Policy.NoDetach.
 //
-// An answer is never stored if c.Errors grew, or if the chain was aborted with
+// A response is never stored if c.Errors grew, or if the chain was aborted with
 // anything but a 404 or 410. A c.Error without a status counts as a failure, for
-// which a stale entry or the fallback may answer, before error middleware can
+// which a stale entry or the fallback may stand in, before error middleware can
 // make a 404 of it: give "not found" its status.
 package ginguard
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"net/http"
 	"slices"
@@ -42,66 +44,61 @@ func (x exchange) Next()                       { x.c.Next() }
 
 func (x exchange) PathValue(name string) (string, bool) { return x.c.Params.Get(name) }
 
-func (x exchange) PathNames() (names []string) {
-	for _, p := range x.c.Params {
-		names = append(names, p.Key)
-	}
-	return names
+func (x exchange) NotFound(int, string) error { return nil }
+
+func (x exchange) Snapshot(ctx context.Context) context.Context {
+	return adapter.WithValues(ctx, x.c.Copy().Keys) // Gin's one way to read them all under their lock
 }
 
-func (x exchange) Value(key any) any {
-	value, _ := x.c.Get(key)
-	return value
+func (x exchange) Run(w http.ResponseWriter, r *http.Request) adapter.Result {
+	return run(x.c, newWriter(w, r), r)
 }
 
-func (x exchange) Run(call adapter.Call) adapter.Result {
-	c := x.c
+func run(c *gin.Context, w *writer, r *http.Request) adapter.Result {
 	outerWriter, outerRequest, known := c.Writer, c.Request, len(c.Errors)
 	defer func() { c.Writer, c.Request = outerWriter, outerRequest }()
-	w := &writer{ResponseWriter: call.Writer, ctx: call.Request.Context(), size: unwritten}
-	c.Writer, c.Request = w, call.Request
+	if r.URL.RawQuery != outerRequest.URL.RawQuery {
+		defer hideQuery(c)()
+	}
+	c.Writer, c.Request = w, r
 	written := outerWriter.Written()
 	c.Next()
 
-	// HandleContext writes past us, and leaves nothing that could be stored.
-	result := adapter.Result{Aborted: c.IsAborted() || outerWriter.Written() && !written}
+	// On the original context, HandleContext writes past us and leaves nothing to store.
+	result := adapter.Result{Written: w.Written(), Aborted: c.IsAborted() || outerWriter.Written() && !written && !w.Written()}
 	if len(c.Errors) > known {
-		result.Err, result.Status = &raised{slices.Clone(c.Errors[known:]), w.status, w.Written()}, w.status
-		c.Errors = c.Errors[:known] // until Raise: a stale entry may answer instead
+		result.Err, result.Status = raised(slices.Clone(c.Errors[known:])), w.status
+		c.Errors = c.Errors[:known] // until Raise: a stale entry may stand in
 	} else if w.status != 0 {
 		w.WriteHeaderNow()
 	}
 	return result
 }
 
-func (x exchange) Raise(err error, answered func(status int)) {
-	c := x.c
-	r, ok := errors.AsType[*raised](err)
+func (x exchange) Raise(result adapter.Result, responded func(status int)) {
+	c, status := x.c, result.Status
+	all, ok := errors.AsType[raised](result.Err)
 	if !ok { // from another framework's route on the same pipeline
-		r = &raised{errors: []*gin.Error{{Err: err, Type: gin.ErrorTypePrivate}}, status: http.StatusInternalServerError}
+		all, status = raised{{Err: result.Err, Type: gin.ErrorTypePrivate}}, cmp.Or(status, http.StatusInternalServerError)
 	}
-	for _, e := range r.errors {
+	for _, e := range all {
 		c.Errors = append(c.Errors, new(*e)) // each request's middleware may edit its own
 	}
-	if r.written {
+	if result.Written {
 		c.Writer.WriteHeaderNow()
 		return
 	}
-	if r.status != 0 {
-		c.Status(r.status)
+	if status != 0 {
+		c.Status(status)
 	}
-	if answered != nil {
-		c.Writer = statusWatcher{c.Writer, answered}
+	if responded != nil {
+		c.Writer = statusWatcher{c.Writer, responded}
 	}
 }
 
-// raised is what a run added to c.Errors, and the state in which it left the writer.
-type raised struct {
-	errors  []*gin.Error
-	status  int
-	written bool
-}
+// raised is what a run added to c.Errors.
+type raised []*gin.Error
 
-func (r *raised) Error() string { return r.Unwrap().Error() }
+func (r raised) Error() string { return r.Unwrap().Error() }
 
-func (r *raised) Unwrap() error { return r.errors[len(r.errors)-1] }
+func (r raised) Unwrap() error { return r[len(r)-1] }

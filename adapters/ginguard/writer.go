@@ -21,6 +21,10 @@ type writer struct {
 	size   int
 }
 
+func newWriter(w http.ResponseWriter, r *http.Request) *writer {
+	return &writer{ResponseWriter: w, ctx: r.Context(), size: unwritten}
+}
+
 func (w *writer) Status() int                 { return cmp.Or(w.status, http.StatusOK) }
 func (w *writer) Size() int                   { return w.size }
 func (w *writer) Written() bool               { return w.size != unwritten }
@@ -39,7 +43,7 @@ func (w *writer) WriteHeader(status int) {
 	switch {
 	case status <= 0:
 	case w.Written():
-		w.ResponseWriter.WriteHeader(status) // too late, but it shows that the answer is bad
+		w.ResponseWriter.WriteHeader(status) // too late, but it shows that the response is bad
 	default:
 		w.status = status
 	}
@@ -71,14 +75,14 @@ func (w *writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	return http.NewResponseController(w.ResponseWriter).Hijack()
 }
 
-// statusWatcher reports the status with which outer middleware answers an error.
+// statusWatcher reports the status with which outer middleware responds to an error.
 type statusWatcher struct {
 	gin.ResponseWriter
-	answered func(status int)
+	responded func(status int)
 }
 
 func (w statusWatcher) WriteHeader(status int) {
 	if w.ResponseWriter.WriteHeader(status); status > 0 {
-		w.answered(status)
+		w.responded(status)
 	}
 }

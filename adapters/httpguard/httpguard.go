@@ -7,6 +7,7 @@
 package httpguard
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"strings"
@@ -41,11 +42,20 @@ type exchange struct {
 func (x *exchange) Request() *http.Request      { return x.r }
 func (x *exchange) Writer() http.ResponseWriter { return x.w }
 func (x *exchange) Route() string               { return x.r.Pattern }
-func (x *exchange) PathNames() []string         { return nil }
-func (x *exchange) Value(any) any               { return nil }
 func (x *exchange) Next()                       { x.next.ServeHTTP(x.w, x.r) }
 func (x *exchange) Forkable() bool              { return true }
-func (x *exchange) Raise(error, func(int))      {} // handlers here return no errors
+func (x *exchange) NotFound(int, string) error  { return nil }
+
+func (x *exchange) Snapshot(ctx context.Context) context.Context { return ctx }
+func (x *exchange) Controller() *http.ResponseController         { return http.NewResponseController(x.w) }
+
+// Raise gets errors only from another framework's routes on the same pipeline.
+func (x *exchange) Raise(result adapter.Result, _ func(int)) {
+	if !result.Written {
+		status := cmp.Or(result.Status, http.StatusInternalServerError)
+		http.Error(x.w, http.StatusText(status), status)
+	}
+}
 
 func (x *exchange) PathValue(name string) (string, bool) {
 	value := x.r.PathValue(name)
@@ -58,12 +68,12 @@ func (x *exchange) PathValue(name string) (string, bool) {
 	return value, true
 }
 
-func (x *exchange) Run(call adapter.Call) adapter.Result {
-	x.next.ServeHTTP(call.Writer, call.Request)
+func (x *exchange) Run(w http.ResponseWriter, r *http.Request) adapter.Result {
+	x.next.ServeHTTP(w, r)
 	return adapter.Result{}
 }
 
-func (x *exchange) Fork() adapter.Fork {
+func (x *exchange) Fork(*http.Request) adapter.Fork {
 	f := &fork{next: x.next}
 	if route := chi.RouteContext(x.r.Context()); route != nil {
 		f.route = route.Clone() // chi pools it
@@ -72,29 +82,23 @@ func (x *exchange) Fork() adapter.Fork {
 }
 
 type fork struct {
-	next    http.Handler
-	route   *chi.Context
-	pattern string
+	next  http.Handler
+	route *chi.Context
 }
 
-func (f *fork) Run(call adapter.Call) adapter.Result {
-	r := call.Request
+func (f *fork) Run(w http.ResponseWriter, r *http.Request) adapter.Result {
 	if f.route != nil {
-		// In place, for the pipeline to find the files of a form that the handler parses.
+		// In place, for the pipeline to find the pattern and the form that the handler leaves.
 		*r = *r.WithContext(context.WithValue(r.Context(), chi.RouteCtxKey, f.route))
 	}
-	f.next.ServeHTTP(call.Writer, r)
-	f.pattern = r.Pattern
+	f.next.ServeHTTP(w, r)
 	return adapter.Result{}
 }
 
-// Join tells outer middleware the route that a router inside the pipeline chose.
+// Join tells outer middleware the route that a chi router inside the pipeline chose.
 func (f *fork) Join(to adapter.Exchange) {
-	r := to.Request()
-	if r.Pattern != f.pattern && f.pattern != "" {
-		r.Pattern = f.pattern
-	}
 	if f.route != nil {
-		chi.RouteContext(r.Context()).RoutePatterns = f.route.RoutePatterns
+		route := chi.RouteContext(to.Request().Context())
+		route.RoutePatterns, route.URLParams = f.route.RoutePatterns, f.route.URLParams
 	}
 }

@@ -111,21 +111,34 @@ func TestStalledUploadsLeaveRoomForSmallOnes(t *testing.T) {
 	})
 }
 
-func TestUnreadAnswersStopBeingBufferedPastTheMemorySetting(t *testing.T) {
+func TestUnreadResponsesPastTheMemorySettingAreCutOffAndHoldNoHandler(t *testing.T) {
 	inBubble(t, func(t *testing.T, a *app) {
 		a.config.Memory = 8 << 20
 		body := make([]byte, 1<<20)
 		o := a.mount(route{policy: cached(time.Hour), handler: func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(body) }})
 		reading := newBarrier(t)
+		var clients []*httptest.ResponseRecorder
 		for range 12 {
-			go a.router.ServeHTTP(unreadWriter{httptest.NewRecorder(), reading}, a.request(http.MethodGet, "/items/1", "", "Authorization", "x"))
+			w := httptest.NewRecorder()
+			clients = append(clients, w)
+			go a.router.ServeHTTP(unreadWriter{w, reading}, a.request(http.MethodGet, "/items/1", "", "Authorization", "x"))
 			synctest.Wait()
 		}
-		if o.running() != 4 {
-			t.Errorf("%d handlers write straight to their clients, want the 4 after the first 8 MiB", o.running())
+		if o.running() != 0 {
+			t.Errorf("%d handlers wait on their clients", o.running())
 		}
+		a.get("/items/1").want(200, string(body)).wantCache("stored")
 		reading.open()
 		synctest.Wait()
-		a.get("/items/1").wantCache("stored")
+		whole := 0
+		for _, w := range clients {
+			if w.Body.Len() == len(body) {
+				whole++
+			}
+		}
+		if whole != 7 {
+			t.Errorf("%d of the stalled clients got their response, want the 7 that fit in 8 MiB beside the one that was read", whole)
+		}
+		a.get("/items/1").wantCache("hit")
 	})
 }

@@ -2,7 +2,10 @@
 // adapters, which translate and decide nothing.
 package adapter
 
-import "net/http"
+import (
+	"context"
+	"net/http"
+)
 
 // Exchange is one request in a framework's terms. It must not be used after the
 // pipeline has returned, nor from another goroutine unless the request's own waits.
@@ -15,26 +18,31 @@ type Exchange interface {
 	Route() string
 	// PathValue returns a path parameter, decoded once.
 	PathValue(name string) (string, bool)
-	// PathNames lists the path parameters, unless the router has set them on the request.
-	PathNames() []string
-	// Value returns what earlier middleware stored in the framework's context, or nil.
-	Value(key any) any
+	// Snapshot returns a context that also finds what middleware has stored in the
+	// framework's own. It is safe to keep.
+	Snapshot(context.Context) context.Context
+	// Controller reaches the connection, past what middleware has wrapped it in.
+	Controller() *http.ResponseController
 
 	// Next runs the rest of the chain as if the pipeline were not there.
 	Next()
 	// Forkable reports whether Fork may be called.
 	Forkable() bool
-	// Fork returns a copy that can run the rest of the chain after the request has gone.
-	Fork() Fork
+	// Fork returns a copy that can run the rest of the chain on r after the request has gone.
+	Fork(r *http.Request) Fork
 	// Raise hands the Err of a Result to the framework, perhaps for another request
-	// than the one that ran. If answered is not nil, it is called with the status
-	// that the framework's error handling then sends, if it sends any.
-	Raise(err error, answered func(status int))
+	// than the one that ran, or another framework. If responded is not nil, it is
+	// called with the status that the error handling then sends, if it sends any.
+	Raise(result Result, responded func(status int))
+	// NotFound makes the error that a Replayable result's Message stands for. It
+	// returns nil if the framework's handlers return none.
+	NotFound(status int, message string) error
 }
 
-// Runner runs the rest of a middleware chain.
+// Runner runs the rest of a middleware chain, showing it a writer and a request
+// in place of the original's.
 type Runner interface {
-	Run(Call) Result
+	Run(http.ResponseWriter, *http.Request) Result
 }
 
 // Fork is a request detached from the framework's pooled context.
@@ -44,23 +52,20 @@ type Fork interface {
 	Join(Exchange)
 }
 
-// Call is what a Runner shows the handler in place of the original.
-type Call struct {
-	Writer  http.ResponseWriter
-	Request *http.Request
-	// RenderNotFound asks for an error that means 404 or 410 to be written out
-	// instead of returned, so that it can be stored.
-	RenderNotFound bool
-}
-
 // Result is what a handler reported outside its response.
 type Result struct {
 	// Err is an error for the framework to handle.
 	Err error
 	// Status is what Err is known to be answered with, or 0.
 	Status int
+	// Written says that the handler had begun its response.
+	Written bool
 	// Aborted says that the chain was cut short.
 	Aborted bool
+	// Replayable says that Err is the whole response, and may be raised in other requests.
+	Replayable bool
+	// Message is set if it and Status are all that there is to Err.
+	Message string
 }
 
 // NotFound reports whether a status means that there is no such resource.

@@ -1,7 +1,6 @@
 package adapter
 
 import (
-	"net/url"
 	"reflect"
 	"unsafe"
 )
@@ -14,10 +13,20 @@ type Field[T any] struct {
 	Found bool
 }
 
-// FieldOf looks for the named field in a struct type.
-func FieldOf[T any](owner reflect.Type, name string) Field[T] {
-	f, ok := owner.FieldByName(name)
-	return Field[T]{offset: f.Offset, Found: ok && len(f.Index) == 1 && f.Type == reflect.TypeFor[T]()}
+// FieldOf looks in a struct type for a field, through the structs that path names before it.
+func FieldOf[T any](owner reflect.Type, path ...string) Field[T] {
+	var offset uintptr
+	for _, name := range path {
+		if owner.Kind() != reflect.Struct {
+			return Field[T]{}
+		}
+		f, ok := owner.FieldByName(name)
+		if !ok || len(f.Index) != 1 {
+			return Field[T]{}
+		}
+		offset, owner = offset+f.Offset, f.Type
+	}
+	return Field[T]{offset: offset, Found: owner == reflect.TypeFor[T]()}
 }
 
 // In returns the field of the struct at owner, which has the type given to FieldOf.
@@ -25,14 +34,3 @@ func (f Field[T]) In(owner unsafe.Pointer) *T { return (*T)(unsafe.Add(owner, f.
 
 // Copy copies the field between two such structs.
 func (f Field[T]) Copy(to, from unsafe.Pointer) { *f.In(to) = *f.In(from) }
-
-// Decode decodes a path parameter of a router that matches on URL.RawPath when
-// there is one, and then leaves its parameters escaped.
-func Decode(u *url.URL, value string) string {
-	if u.RawPath != "" {
-		if decoded, err := url.PathUnescape(value); err == nil {
-			return decoded
-		}
-	}
-	return value
-}

@@ -17,6 +17,7 @@ const MaxLength = 4096
 // Spec says which parts of a request count.
 type Spec struct {
 	Pipeline   string
+	Version    string
 	IgnoreHost bool
 	// Query and Cookies list the names that count. If Query is nil all do; if
 	// Cookies is nil none does.
@@ -29,7 +30,7 @@ type Spec struct {
 // part of the entry format.
 const (
 	partPipeline = iota
-	partFlags
+	partFlags    // one byte, then the version
 	partHost
 	partPath
 	partRawPath
@@ -66,14 +67,11 @@ func (s *Spec) Append(key []byte, r *http.Request, partition string, body []byte
 	if post {
 		flags |= 2
 	}
-	key = append(appendPart(key, s.Pipeline), 1, 0, flags)
+	key = binary.LittleEndian.AppendUint16(appendPart(key, s.Pipeline), uint16(1+len(s.Version)))
+	key = append(append(key, flags), s.Version...)
 	key = appendPart(appendHost(key, host), u.Path)
-	if len(u.RawPath)+len(sent)+len(query) == 0 {
-		key = append(key, 0, 0, 0, 0, 0, 0) // the same as below, for most requests
-	} else {
-		key = appendPart(appendPart(key, u.RawPath), sent)
-		key = appendSortedQuery(binary.LittleEndian.AppendUint16(key, uint16(len(query))), query)
-	}
+	key = appendPart(appendPart(key, u.RawPath), sent)
+	key = appendSortedQuery(binary.LittleEndian.AppendUint16(key, uint16(len(query))), query)
 	if partition == "" && s.Cookies == nil && s.Headers == nil && !post {
 		return key, true
 	}
@@ -121,8 +119,8 @@ func SentPath(r *http.Request) string {
 	return r.RequestURI
 }
 
-// Describe returns a key's pipeline, and its URL without scheme or secrets.
-func Describe(key string) (pipeline, url string) {
+// URL returns a key's URL, without scheme or secrets.
+func URL(key string) (url string) {
 	var parts [partQuery + 1]string
 	for i := range parts {
 		n := int(key[0]) | int(key[1])<<8
@@ -132,7 +130,7 @@ func Describe(key string) (pipeline, url string) {
 	if parts[partQuery] != "" {
 		url += "?" + parts[partQuery]
 	}
-	return parts[partPipeline], url
+	return url
 }
 
 func appendPart(key []byte, part string) []byte {

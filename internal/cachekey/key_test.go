@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/breakwater/breakwater/internal/cachekey"
+	"github.com/breakwater/breakwater/internal/core"
 )
 
 // A sent is a request as it comes off the wire.
@@ -151,7 +152,7 @@ func TestOnlyWhatCountsIsHeldToMaxLength(t *testing.T) {
 
 func TestAKeyShowsItsURLAndNoSecret(t *testing.T) {
 	key := sent{host: "shop", target: "/p?b=2&utm=x&a=1", cookie: "lang=secret", region: "secret", partition: "secret", body: "secret"}.key(t, listing())
-	if pipeline, u := cachekey.Describe(string(key)); pipeline != "products" || u != "shop/p?a=1&b=2" || bytes.Contains(key, []byte("secret")) {
+	if pipeline, u := core.GroupName(string(key)), cachekey.URL(string(key)); pipeline != "products" || u != "shop/p?a=1&b=2" || bytes.Contains(key, []byte("secret")) {
 		t.Errorf("%q describes as %q, %q", key, pipeline, u)
 	}
 }
@@ -223,7 +224,7 @@ func FuzzKey(f *testing.F) {
 			if len(keyA) == len(keyB)+1 && bytes.HasPrefix(keyA, keyB) {
 				t.Fatalf("the key of %q is a variant's slot of %q", a, b)
 			}
-			if pipeline, u := cachekey.Describe(string(keyA)); pipeline != spec.Pipeline || !strings.HasPrefix(u, viewA.host+viewA.path) {
+			if pipeline, u := core.GroupName(string(keyA)), cachekey.URL(string(keyA)); pipeline != spec.Pipeline || !strings.HasPrefix(u, viewA.host+viewA.path) {
 				t.Fatalf("%q describes as %q, %q", a, pipeline, u)
 			}
 		}

@@ -1,6 +1,7 @@
 package cachekey
 
 import (
+	"cmp"
 	"net/http"
 	"net/url"
 	"slices"
@@ -21,8 +22,7 @@ func (s *Spec) countedCookies(h http.Header) string {
 		return ""
 	}
 	return strings.TrimSpace(keep(strings.Join(h["Cookie"], "; "), ";", func(pair string) bool {
-		name, _, _ := strings.Cut(pair, "=")
-		return slices.Contains(s.Cookies, strings.TrimSpace(name))
+		return slices.Contains(s.Cookies, cookieName(pair))
 	}))
 }
 
@@ -68,4 +68,39 @@ func queryName(pair string) string {
 		return decoded
 	}
 	return name
+}
+
+// Hides reports whether r has a query parameter or a cookie that does not count,
+// and whose name matches.
+func (s *Spec) Hides(r *http.Request, matches func(name string) bool) bool {
+	if s.Query != nil {
+		for pair := range strings.SplitSeq(r.URL.RawQuery, "&") {
+			if name := queryName(pair); name != "" && !slices.Contains(s.Query, name) && matches(name) {
+				return true
+			}
+		}
+	}
+	for _, line := range r.Header["Cookie"] {
+		for pair := range strings.SplitSeq(line, ";") {
+			if name := cookieName(pair); !slices.Contains(s.Cookies, name) && matches(name) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// SameResource reports whether a client that asked host for from, and is sent on
+// to the URL to, would come back to the same key. A proxy in front may end TLS,
+// so schemes and their default ports say nothing.
+func (s *Spec) SameResource(host string, from, to *url.URL) bool {
+	bare := func(host string) string { return strings.TrimSuffix(strings.TrimSuffix(host, ":80"), ":443") }
+	query := func(u *url.URL) string { return string(appendSortedQuery(nil, s.countedQuery(u.RawQuery))) }
+	return (to.Host == "" || s.IgnoreHost || strings.EqualFold(bare(to.Host), bare(host))) &&
+		cmp.Or(to.EscapedPath(), "/") == from.EscapedPath() && query(to) == query(from)
+}
+
+func cookieName(pair string) string {
+	name, _, _ := strings.Cut(pair, "=")
+	return strings.TrimSpace(name)
 }

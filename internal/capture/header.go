@@ -1,7 +1,6 @@
 package capture
 
 import (
-	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -12,13 +11,16 @@ import (
 // inherit copies outer middleware's headers for a handler to see, except those
 // that decide caching: there, what the handler says must be beyond doubt.
 func inherit(outer http.Header) http.Header {
+	if len(outer) == 0 {
+		return nil
+	}
 	base := make(http.Header, len(outer))
 	for name, values := range outer {
 		switch name {
 		case "Age", "Cache-Control", "Cache-Tag", "Content-Encoding", "Date", "Etag", "Expires", "Last-Modified":
 		default:
 			if !accumulates(name) {
-				base[name] = slices.Clone(values)
+				base[name] = slices.Clip(values)
 			}
 		}
 	}
@@ -30,15 +32,14 @@ func accumulates(name string) bool {
 	return name == "Vary" || name == "Set-Cookie" || name == "Link" || name == "Cache-Status"
 }
 
-// changes returns what a handler did to base, with the lines of Cache-Tag apart.
-func changes(base, now http.Header) (fields []entry.Field, tags []string) {
-	for _, name := range slices.Sorted(maps.Keys(now)) {
-		values := slices.Clip(slices.Clone(now[name]))
+// changes returns what a handler did to base, but for Cache-Tag.
+func changes(base, now http.Header) []entry.Field {
+	fields, count := make([]entry.Field, 0, len(now)), 0
+	for name, values := range now {
 		before, inherited := base[name]
 		switch {
-		case strings.EqualFold(name, "Cache-Tag"):
-			tags = append(tags, values...)
-		case strings.HasPrefix(name, http.TrailerPrefix), inherited && slices.Equal(before, values):
+		case isCacheTag(name), strings.HasPrefix(name, http.TrailerPrefix), inherited && slices.Equal(before, values):
+			continue
 		case len(before) > 0 && len(values) > len(before) && slices.Equal(before, values[:len(before)]):
 			fields = append(fields, entry.Field{Name: name, Values: values[len(before):], Add: true})
 		case strings.EqualFold(name, "Etag"):
@@ -46,13 +47,40 @@ func changes(base, now http.Header) (fields []entry.Field, tags []string) {
 		default:
 			fields = append(fields, entry.Field{Name: name, Values: values, Add: accumulates(name)})
 		}
+		count += len(values)
+	}
+	copies := make([]string, 0, count) // the handler may go on changing its own
+	for i, f := range fields {
+		if len(f.Values) > 0 {
+			copies = append(copies, f.Values...)
+			fields[i].Values = slices.Clip(copies[len(copies)-len(f.Values):])
+		}
 	}
 	for name := range base {
 		if _, kept := now[name]; !kept {
 			fields = append(fields, entry.Field{Name: name})
 		}
 	}
-	return fields, tags
+	slices.SortFunc(fields, func(a, b entry.Field) int { return strings.Compare(a.Name, b.Name) })
+	return fields
+}
+
+func isCacheTag(name string) bool {
+	return strings.EqualFold(strings.TrimPrefix(name, http.TrailerPrefix), "Cache-Tag")
+}
+
+// appendTags appends the lines of Cache-Tag that lines lacks.
+func appendTags(lines []string, h http.Header) []string {
+	for name, values := range h {
+		if isCacheTag(name) {
+			for _, v := range values {
+				if !slices.Contains(lines, v) {
+					lines = append(lines, v)
+				}
+			}
+		}
+	}
+	return lines
 }
 
 func trailers(h http.Header) (fields []entry.Field) {
@@ -67,7 +95,7 @@ func trailers(h http.Header) (fields []entry.Field) {
 			fields = append(fields, entry.Field{Name: name, Values: h[name]})
 		}
 	}
-	return fields
+	return slices.DeleteFunc(fields, func(f entry.Field) bool { return isCacheTag(f.Name) })
 }
 
 // Apply replays fields on a response's header. The header shares their values,

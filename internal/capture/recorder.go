@@ -1,5 +1,5 @@
 // Package capture records what a handler writes, so that it runs at its own
-// speed and not the client's, and so that its answer can be kept.
+// speed and not the client's, and so that its response can be kept.
 package capture
 
 import (
@@ -16,29 +16,34 @@ import (
 	"github.com/breakwater/breakwater/internal/reason"
 )
 
-// ErrNoClient fails the writes of an answer that cannot be buffered and has nobody to go to.
-var ErrNoClient = errors.New("breakwater: no client is waiting for this answer")
+// ErrNoClient fails the writes of a response that cannot be buffered and has nobody to go to.
+var ErrNoClient = errors.New("breakwater: no client is waiting for this response")
 
-// Sink is where an answer goes when it cannot wait in the buffer. Its methods
+// Sink is where a response goes when it cannot wait in the buffer. Its methods
 // are called on the handler's goroutine.
 type Sink interface {
-	// Holds reports whether a flushed answer should stay in the buffer.
-	Holds(Answer) bool
-	// Open returns the client's writer, or nil if there is none. It is called at most once.
-	Open(a Answer, why reason.Reason) http.ResponseWriter
+	// Holds reports whether a flushed response should stay in the buffer.
+	Holds(Response) bool
+	// Preparing is shown the header whenever the handler asks for it, until the status is written.
+	Preparing(http.Header)
+	// Open is given the response so far, without its body. It sends the headers, and
+	// returns the client's writer, or nil if there is none. It is called at most once.
+	Open(head Response, why reason.Reason) http.ResponseWriter
+	// Send writes part of the body to that client.
+	Send(p []byte) (int, error)
 }
 
-// Answer is what a handler wrote.
-type Answer struct {
+// Response is what a handler wrote.
+type Response struct {
 	Status int // 0 if it wrote nothing
 	// Fields are the headers that it set, as they stood when it wrote the status.
 	Fields   []entry.Field
 	Body     []byte
 	Trailers []entry.Field
-	// Tags are the lines of Cache-Tag, which Fields leaves out.
+	// Tags are the lines of Cache-Tag, whenever they were set. Fields leaves them out.
 	Tags []string
-	// Regretted says that it tried to write an error status when that was too late.
-	Regretted bool
+	// LateErrorStatus is an error status that it wrote when that was too late, or 0.
+	LateErrorStatus int
 }
 
 // Recorder is the http.ResponseWriter that a handler gets.
@@ -46,58 +51,70 @@ type Recorder struct {
 	sink         Sink
 	limit        int
 	header, base http.Header
-	answer       Answer
+	response     Response
 
 	opened                      bool
 	client                      http.ResponseWriter // nil if opened in vain
 	readDeadline, writeDeadline *time.Time          // set before opening
 }
 
-// New returns a recorder that buffers up to limit bytes of body. The handler
-// sees the headers that outer middleware has set so far.
-func New(outer http.Header, limit int, sink Sink) *Recorder {
-	base := inherit(outer)
-	return &Recorder{sink: sink, limit: limit, base: base, header: base.Clone()}
+// Init makes r buffer up to limit bytes of body. The handler sees the headers
+// that outer middleware has set so far.
+func (r *Recorder) Init(outer http.Header, limit int, sink Sink) {
+	r.sink, r.limit, r.base = sink, limit, inherit(outer)
+	if r.header = r.base.Clone(); r.header == nil {
+		r.header = http.Header{}
+	}
 }
 
-// Header implements http.ResponseWriter.
-func (r *Recorder) Header() http.Header { return r.header }
+// Inherited returns the headers that the handler found already set.
+func (r *Recorder) Inherited() http.Header { return r.base }
 
-// WriteHeader implements http.ResponseWriter. Informational answers are dropped.
+// Header implements http.ResponseWriter.
+func (r *Recorder) Header() http.Header {
+	if r.response.Status == 0 {
+		r.sink.Preparing(r.header)
+	}
+	return r.header
+}
+
+// WriteHeader implements http.ResponseWriter. Informational responses are dropped.
 func (r *Recorder) WriteHeader(status int) {
 	if status < 100 || status > 999 {
 		panic(fmt.Sprintf("invalid WriteHeader code %v", status)) // as net/http does
 	}
-	if r.answer.Status != 0 && status >= http.StatusBadRequest && status != r.answer.Status {
-		r.answer.Regretted = true
+	if r.response.Status != 0 && status >= http.StatusBadRequest && status != r.response.Status {
+		r.response.LateErrorStatus = status
 	}
-	if r.answer.Status != 0 || status < 200 && status != http.StatusSwitchingProtocols {
+	if r.response.Status != 0 || status < 200 && status != http.StatusSwitchingProtocols {
 		return
 	}
-	r.answer.Status = status
+	r.response.Status = status
 	r.snapshot()
-	if status == http.StatusSwitchingProtocols || isStream(r.header.Get("Content-Type")) {
+	if status == http.StatusSwitchingProtocols || IsStream(r.header) {
 		r.open(reason.Stream)
-	} else if n, _ := strconv.Atoi(r.header.Get("Content-Length")); n > r.limit {
-		r.open(reason.Large)
+	} else if length := r.header["Content-Length"]; len(length) > 0 {
+		if n, _ := strconv.Atoi(length[0]); n > r.limit {
+			r.open(reason.Large)
+		}
 	}
 }
 
 // Write implements http.ResponseWriter.
 func (r *Recorder) Write(p []byte) (int, error) {
 	r.WriteHeader(http.StatusOK)
-	if len(r.answer.Body)+len(p) > r.limit {
+	if len(r.response.Body)+len(p) > r.limit {
 		r.open(reason.Large)
 	}
 	switch {
 	case r.client != nil:
-		return r.client.Write(p)
+		return r.sink.Send(p)
 	case r.opened:
 		return 0, ErrNoClient
-	case r.answer.Status == http.StatusNoContent || r.answer.Status == http.StatusNotModified:
+	case r.response.Status == http.StatusNoContent || r.response.Status == http.StatusNotModified:
 		return 0, http.ErrBodyNotAllowed
 	}
-	r.answer.Body = append(r.answer.Body, p...)
+	r.response.Body = append(r.response.Body, p...)
 	return len(p), nil
 }
 
@@ -107,7 +124,7 @@ func (r *Recorder) Flush() { _ = r.FlushError() }
 // FlushError is Flush as http.ResponseController prefers it.
 func (r *Recorder) FlushError() error {
 	r.WriteHeader(http.StatusOK)
-	if !r.opened && r.sink.Holds(r.answer) {
+	if !r.opened && r.sink.Holds(r.response) {
 		return nil
 	}
 	if r.open(reason.Stream); r.client == nil {
@@ -121,7 +138,7 @@ func (r *Recorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	if r.open(reason.Stream); r.client == nil {
 		return nil, nil, ErrNoClient
 	}
-	if lazy, ok := r.client.(interface{ WriteHeaderNow() }); ok && r.answer.Status != 0 {
+	if lazy, ok := r.client.(interface{ WriteHeaderNow() }); ok && r.response.Status != 0 {
 		lazy.WriteHeaderNow() // Gin's writer has only noted the 101
 	}
 	return http.NewResponseController(r.client).Hijack()
@@ -144,6 +161,7 @@ func (r *Recorder) EnableFullDuplex() error { return nil }
 
 func (r *Recorder) passDeadlines() (err error) {
 	if r.client == nil {
+		r.sink.Preparing(r.header)
 		return nil
 	}
 	controller := http.NewResponseController(r.client)
@@ -156,24 +174,26 @@ func (r *Recorder) passDeadlines() (err error) {
 	return err
 }
 
-// Opened reports whether the answer has left the buffer.
+// Opened reports whether the response has left the buffer.
 func (r *Recorder) Opened() bool { return r.opened }
 
-// Finish returns the answer once the handler has returned. If it passed
+// Finish returns the response once the handler has returned. If it passed
 // through, its trailers now follow it.
-func (r *Recorder) Finish() Answer {
-	if r.answer.Status == 0 {
+func (r *Recorder) Finish() Response {
+	if r.response.Status == 0 {
 		r.snapshot()
 	} else {
-		r.answer.Trailers = trailers(r.header)
+		r.response.Trailers, r.response.Tags = trailers(r.header), appendTags(r.response.Tags, r.header)
 	}
-	if r.client != nil {
-		Apply(r.client.Header(), r.answer.Trailers)
+	if r.client != nil && len(r.response.Trailers) > 0 {
+		Apply(r.client.Header(), r.response.Trailers)
 	}
-	return r.answer
+	return r.response
 }
 
-func (r *Recorder) snapshot() { r.answer.Fields, r.answer.Tags = changes(r.base, r.header) }
+func (r *Recorder) snapshot() {
+	r.response.Fields, r.response.Tags = changes(r.base, r.header), appendTags(r.response.Tags, r.header)
+}
 
 // open sends what has been recorded, after which writes go straight to the client.
 func (r *Recorder) open(why reason.Reason) {
@@ -181,34 +201,26 @@ func (r *Recorder) open(why reason.Reason) {
 		return
 	}
 	r.opened = true
-	if r.client = r.sink.Open(r.answer, why); r.client == nil {
+	body := r.response.Body
+	r.response.Body = nil
+	if r.client = r.sink.Open(r.response, why); r.client == nil {
 		return
 	}
 	_ = r.passDeadlines() // the handler was told nil when it set them
-	if r.answer.Status != 0 {
-		r.answer.Send(r.client)
-		r.answer.Body = nil
+	if len(body) > 0 {
+		if _, err := r.sink.Send(body); err != nil {
+			r.client = nil // the rest would leave a gap
+		}
 	}
 }
 
-// Send writes the answer, or as much of one as there is.
-func (a *Answer) Send(w http.ResponseWriter) {
-	Apply(w.Header(), a.Fields)
-	if a.Status != 0 {
-		w.WriteHeader(a.Status)
+// IsStream reports whether a header's Content-Type is one that never ends.
+func IsStream(h http.Header) bool {
+	types := h["Content-Type"]
+	if len(types) == 0 {
+		return false
 	}
-	if len(a.Body) > 0 {
-		_, _ = w.Write(a.Body) // fails only if the client has gone
-	}
-	if len(a.Trailers) > 0 {
-		// An unflushed short body gets a Content-Length, which leaves no room for trailers.
-		_ = http.NewResponseController(w).Flush()
-		Apply(w.Header(), a.Trailers)
-	}
-}
-
-func isStream(contentType string) bool {
-	mediaType, _, _ := strings.Cut(contentType, ";")
+	mediaType, _, _ := strings.Cut(types[0], ";")
 	switch strings.ToLower(strings.TrimSpace(mediaType)) {
 	case "text/event-stream", "multipart/x-mixed-replace", "application/x-ndjson", "application/ndjson",
 		"application/jsonl", "application/json-seq", "application/stream+json":

@@ -15,7 +15,10 @@ func Header(fields []entry.Field) http.Header {
 	h := make(http.Header, len(fields))
 	for _, f := range fields {
 		name := http.CanonicalHeaderKey(f.Name)
-		h[name] = append(slices.Clip(h[name]), f.Values...)
+		if earlier := h[name]; earlier != nil {
+			f.Values = slices.Concat(earlier, f.Values)
+		}
+		h[name] = slices.Clip(f.Values)
 	}
 	return h
 }
@@ -30,12 +33,13 @@ func EndToEnd(fields []entry.Field, h http.Header) []entry.Field {
 	for name := range Members(h["Connection"]) {
 		drop = append(drop, http.CanonicalHeaderKey(name))
 	}
-	return slices.DeleteFunc(slices.Clone(fields), func(f entry.Field) bool {
+	kept := append(make([]entry.Field, 0, len(fields)+1), fields...) // with room for an ETag
+	return slices.DeleteFunc(kept, func(f entry.Field) bool {
 		return slices.Contains(drop, http.CanonicalHeaderKey(f.Name))
 	})
 }
 
-// Vary returns the request headers that an answer depends on: canonical, sorted
+// Vary returns the request headers that a response depends on: canonical, sorted
 // and joined by commas. An encoded body depends on Accept-Encoding, said or not.
 // Headers that the key has settled already are left out; outer are added.
 func Vary(h http.Header, settled func(name string) bool, outer ...string) string {
@@ -69,7 +73,8 @@ func OuterVary(h http.Header) (names []string) {
 // ETag returns a strong validator for a body.
 func ETag(body []byte) string {
 	sum := sha256.Sum256(body)
-	return `"` + base64.RawURLEncoding.EncodeToString(sum[:12]) + `"`
+	quoted := base64.RawURLEncoding.AppendEncode(append(make([]byte, 0, 32), '"'), sum[:12])
+	return string(append(quoted, '"'))
 }
 
 // Condition makes a request ask whether e is still current, if the origin gave
@@ -109,7 +114,7 @@ func Freshen(e *entry.Entry, update []entry.Field) []entry.Field {
 	return fields
 }
 
-// Conditions are the request headers that ask a cache for less than the whole answer.
+// Conditions are the request headers that ask a cache for less than the whole response.
 var Conditions = [...]string{"If-None-Match", "If-Modified-Since", "Range", "If-Range"}
 
 // Conditional reports whether a request carries one of Conditions that counts by itself.

@@ -16,6 +16,14 @@ type optional struct {
 	stated bool
 }
 
+// pointer returns the value, or nil if it was not stated.
+func (o optional) pointer() *time.Duration {
+	if !o.stated {
+		return nil
+	}
+	return new(o.value)
+}
+
 // or returns the value if it was stated, and otherwise fallback.
 func (o optional) or(fallback time.Duration) time.Duration {
 	if o.stated {

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/breakwater/breakwater/internal/core"
 )
 
 func seconds(n int64) optional { return optional{time.Duration(n) * time.Second, true} }
@@ -145,8 +147,8 @@ func FuzzAgeAndDates(f *testing.F) {
 // checkDeadlines fails if a header puts an entry's deadlines out of order, as an overflow would.
 func checkDeadlines(t *testing.T, h http.Header) {
 	t.Helper()
-	rules := Rules{TTL: time.Minute, Jitter: 0.1, StaleWhileRevalidate: time.Second, EarlyRefresh: true}
-	v := rules.Judge(answer(http.StatusOK, h))
+	rules := Rules{Lifetimes: core.Lifetimes{TTL: time.Minute, Jitter: 0.1, StaleWhileRevalidate: time.Second, EarlyRefresh: true}}
+	v := rules.Evaluate(response(http.StatusOK, h))
 	if v.Born > received().UnixMilli() || !slices.IsSorted([]int64{v.Born, v.Refresh, v.Fresh, v.Revalidate, v.Keep}) ||
 		!slices.IsSorted([]int64{v.Fresh, v.IfError, v.Keep}) {
 		t.Fatalf("%q: %+v", h, v.Deadlines)

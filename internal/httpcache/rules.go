@@ -1,12 +1,12 @@
-// Package httpcache decides what a shared cache may do with an answer, by RFC
+// Package httpcache decides what a shared cache may do with a response, by RFC
 // 9111 and RFC 5861 and a policy's defaults.
 package httpcache
 
 import (
-	"math/rand/v2"
 	"net/http"
 	"time"
 
+	"github.com/breakwater/breakwater/internal/core"
 	"github.com/breakwater/breakwater/internal/entry"
 	"github.com/breakwater/breakwater/internal/reason"
 )
@@ -14,19 +14,14 @@ import (
 // minValidatorTime is the least that an expired entry is kept for revalidation.
 const minValidatorTime = time.Minute
 
-// Rules are a policy's settings, with the defaults applied. Zero means none.
+// Rules are a policy's settings, with the defaults applied.
 type Rules struct {
-	TTL, NullTTL         time.Duration
-	Jitter               float64
-	StaleWhileRevalidate time.Duration
-	// StaleIfError is nil for one more lifetime.
-	StaleIfError *time.Duration
-	EarlyRefresh bool
+	core.Lifetimes
 	// Partitioned says that each user has entries of their own.
 	Partitioned bool
 }
 
-// Personal names why an answer is only for the request that caused it, if it is.
+// Personal names why a response is only for the request that caused it, if it is.
 func (r *Rules) Personal(h http.Header) reason.Reason {
 	switch d := parseDirectives(h["Cache-Control"]); {
 	case len(h["Set-Cookie"]) > 0:
@@ -41,8 +36,8 @@ func (r *Rules) Personal(h http.Header) reason.Reason {
 	return ""
 }
 
-// Answer is what Judge needs to know of one.
-type Answer struct {
+// Response is what Evaluate needs to know of one.
+type Response struct {
 	Status int
 	Header http.Header
 	Null   bool
@@ -50,82 +45,65 @@ type Answer struct {
 	Asked, Received time.Time
 }
 
-// Verdict is how long, and for whom, an answer that is not personal holds.
+// Verdict is how long, and for whom, a response that is not personal holds.
 type Verdict struct {
 	// Reusable is false for a status that only its own request may have.
 	Reusable bool
-	// Storable says that the answer is of use after this moment.
+	// Storable says that the response is of use after this moment.
 	Storable bool
-	// Momentary says that the origin gave it no time of freshness at all.
-	Momentary  bool
+	// NoLateJoin says that the origin gave it no time of freshness at all.
+	NoLateJoin bool
 	NeverStale bool
 	entry.Deadlines
 }
 
-// Judge works out an answer's deadlines.
-func (r *Rules) Judge(a Answer) Verdict {
+// Evaluate works out a response's deadlines.
+func (r *Rules) Evaluate(a Response) Verdict {
 	d := parseDirectives(a.Header["Cache-Control"])
 	stated := statedLifetime(d, a)
 	if !reusable(a, d, stated.value) {
 		return Verdict{}
 	}
-
-	// The policy's TTL runs from now; the origin's own, from the answer's birth.
-	born := a.Received.Add(-initialAge(a))
-	start, lifetime, spread := born, stated.value, -rand.Float64()
-	if !stated.stated {
-		start, lifetime, spread = a.Received, r.TTL, 2*rand.Float64()-1
-		if a.Null {
-			lifetime = r.NullTTL
-		}
+	terms, now := termsOf(a, d, stated), a.Received.UnixMilli()
+	v := Verdict{Reusable: true, Deadlines: r.Deadlines(terms)}
+	v.NoLateJoin = stated.stated && v.Fresh <= now
+	v.NeverStale = a.Null || d.noCache || d.mustRevalidate || d.sharedMaxAge.stated && v.Keep == v.Fresh
+	if lifetime := r.Lifetime(terms); hasValidator(a.Header) && !a.Null && (stated.stated || lifetime > 0) {
+		v.Keep = max(v.Keep, max(v.Fresh, now)+max(lifetime, minValidatorTime).Milliseconds())
 	}
-	fresh := start.Add(lifetime + time.Duration(spread*r.Jitter*float64(lifetime)))
-
-	v := Verdict{Reusable: true, Momentary: stated.stated && !fresh.After(a.Received)}
-	forbidden := a.Null || d.noCache || d.mustRevalidate
-	// s-maxage forbids stale answers too, but beside a stale directive it is
-	// plainly not meant to. An answer without a lifetime gets none of the policy's.
-	var revalidate, ifError time.Duration
-	if !forbidden && !d.sharedMaxAge.stated && lifetime > 0 {
-		revalidate, ifError = r.StaleWhileRevalidate, lifetime
-		if r.StaleIfError != nil {
-			ifError = *r.StaleIfError
-		}
-	}
-	if !forbidden {
-		revalidate, ifError = d.staleWhileRevalidate.or(revalidate), d.staleIfError.or(ifError)
-	}
-	v.NeverStale = forbidden || d.sharedMaxAge.stated && revalidate == 0 && ifError == 0
-
-	keep := fresh.Add(max(revalidate, ifError))
-	if hasValidator(a.Header) && !a.Null && (stated.stated || lifetime > 0) {
-		keep = later(keep, later(fresh, a.Received).Add(max(lifetime, minValidatorTime)))
-	}
-	v.Storable = keep.After(a.Received)
-	v.Deadlines = entry.Deadlines{
-		Born:       born.UnixMilli(),
-		Refresh:    fresh.Add(-r.refreshLead(a, fresh)).UnixMilli(),
-		Fresh:      fresh.UnixMilli(),
-		Revalidate: fresh.Add(revalidate).UnixMilli(),
-		IfError:    fresh.Add(ifError).UnixMilli(),
-		Keep:       keep.UnixMilli(),
-	}
+	v.Storable = v.Keep > now
 	return v
 }
 
-// refreshLead is how long before expiry a hot entry reloads: a tenth of its
-// life, or enough for a few loads, but at most half.
-func (r *Rules) refreshLead(a Answer, fresh time.Time) time.Duration {
-	left := fresh.Sub(a.Received)
-	if !r.EarlyRefresh || a.Null || left <= 0 {
-		return 0
+// Shorten holds an entry that an earlier deploy may have stored to these rules.
+func (r *Rules) Shorten(e *entry.Entry) {
+	a := Response{Header: Header(e.Fields), Null: e.Null, Received: time.UnixMilli(e.Born)}
+	d := parseDirectives(a.Header["Cache-Control"])
+	stated := statedLifetime(d, a)
+	if stated.stated { // no policy changes that, only the stale windows
+		stated.value = max(stated.value, time.Duration(e.Fresh-e.Born)*time.Millisecond)
 	}
-	return min(max(left/10, 3*a.Received.Sub(a.Asked)+250*time.Millisecond), left/2)
+	r.Lifetimes.Shorten(e, termsOf(a, d, stated))
+}
+
+func termsOf(a Response, d directives, lifetime optional) core.Terms {
+	revalidate, ifError := d.staleWhileRevalidate, d.staleIfError
+	switch {
+	case d.noCache || d.mustRevalidate:
+		revalidate, ifError = optional{stated: true}, optional{stated: true}
+	case d.sharedMaxAge.stated:
+		// It forbids stale responses too, but beside a stale directive it is plainly not meant to.
+		revalidate.stated, ifError.stated = true, true
+	}
+	return core.Terms{
+		Null: a.Null, Asked: a.Asked, Received: a.Received, Age: initialAge(a),
+		Lifetime: lifetime.pointer(), StaleWhileRevalidate: revalidate.pointer(), StaleIfError: ifError.pointer(),
+	}
 }
 
 // reusable wants a stated lifetime of any status that is not cacheable by default.
 // "max-age=0" on a 403 or a 302 is no leave to give it to anyone else.
-func reusable(a Answer, d directives, stated time.Duration) bool {
+func reusable(a Response, d directives, stated time.Duration) bool {
 	switch a.Status {
 	case http.StatusOK, http.StatusNonAuthoritativeInfo, http.StatusNoContent,
 		http.StatusMovedPermanently, http.StatusPermanentRedirect, http.StatusNotFound, http.StatusGone:
@@ -139,7 +117,7 @@ func reusable(a Answer, d directives, stated time.Duration) bool {
 }
 
 // statedLifetime follows RFC 9111 §4.2.1. A malformed Expires is in the past.
-func statedLifetime(d directives, a Answer) optional {
+func statedLifetime(d directives, a Response) optional {
 	switch {
 	case d.noCache:
 		return optional{stated: true}
@@ -162,7 +140,7 @@ func statedLifetime(d directives, a Answer) optional {
 }
 
 // initialAge follows RFC 9111 §4.2.3, but forgives the second that Date drops.
-func initialAge(a Answer) time.Duration {
+func initialAge(a Response) time.Duration {
 	var age time.Duration
 	if stated := parseAge(a.Header["Age"]); stated.stated {
 		age = stated.value + a.Received.Sub(a.Asked)
@@ -174,10 +152,3 @@ func initialAge(a Answer) time.Duration {
 }
 
 func hasValidator(h http.Header) bool { return h.Get("Etag") != "" || h.Get("Last-Modified") != "" }
-
-func later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
-}

@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/breakwater/breakwater/internal/core"
+
 	"github.com/breakwater/breakwater/internal/reason"
 )
 
@@ -16,8 +18,8 @@ func date(seconds int) string {
 	return received().Add(time.Duration(seconds) * time.Second).Format(http.TimeFormat)
 }
 
-func answer(status int, h http.Header) Answer {
-	return Answer{Status: status, Header: h, Null: status == 404 || status == 410, Asked: received(), Received: received()}
+func response(status int, h http.Header) Response {
+	return Response{Status: status, Header: h, Null: status == 404 || status == 410, Asked: received(), Received: received()}
 }
 
 // header reads lines such as "Age: 5".
@@ -30,11 +32,11 @@ func header(text string) http.Header {
 	return h
 }
 
-// after returns the seconds from an answer's receipt to a deadline.
+// after returns the seconds from a response's receipt to a deadline.
 func after(deadline int64) float64 { return float64(deadline-received().UnixMilli()) / 1000 }
 
 func TestFreshnessFollowsRFC9111(t *testing.T) {
-	rules := Rules{TTL: 100 * time.Second}
+	rules := Rules{Lifetimes: core.Lifetimes{TTL: 100 * time.Second}}
 	for text, want := range map[string]struct{ age, fresh float64 }{
 		"":                                       {0, 100},
 		"Cache-Control: public":                  {0, 100},
@@ -63,22 +65,22 @@ func TestFreshnessFollowsRFC9111(t *testing.T) {
 		"Expires: " + date(10) + "\nAge: 25\nDate: " + date(-10): {25, -5},
 		"Expires: " + date(60) + "\nExpires: " + date(70):        {0, 0},
 	} {
-		if v := rules.Judge(answer(200, header(text))); -after(v.Born) != want.age || after(v.Fresh) != want.fresh {
+		if v := rules.Evaluate(response(200, header(text))); -after(v.Born) != want.age || after(v.Fresh) != want.fresh {
 			t.Errorf("%q: %v s old and fresh for %v s, want %+v", text, -after(v.Born), after(v.Fresh), want)
 		}
 	}
 }
 
 func TestAnIncomingAgeGrowsByTheTimeOfTheCall(t *testing.T) {
-	a := answer(200, header("Cache-Control: max-age=60\nAge: 10"))
+	a := response(200, header("Cache-Control: max-age=60\nAge: 10"))
 	a.Asked = a.Received.Add(-2 * time.Second)
-	if v := new(Rules).Judge(a); after(v.Fresh) != 48 {
+	if v := new(Rules).Evaluate(a); after(v.Fresh) != 48 {
 		t.Errorf("fresh for %v s, want 48", after(v.Fresh))
 	}
 }
 
 func TestStaleWindowsFollowRFC5861(t *testing.T) {
-	rules := Rules{TTL: 100 * time.Second, StaleWhileRevalidate: 7 * time.Second}
+	rules := Rules{Lifetimes: core.Lifetimes{TTL: 100 * time.Second, StaleWhileRevalidate: 7 * time.Second}}
 	for directives, want := range map[string][2]float64{
 		"":           {7, 100},
 		"max-age=60": {7, 60},
@@ -93,7 +95,7 @@ func TestStaleWindowsFollowRFC5861(t *testing.T) {
 		"s-maxage=60, stale-while-revalidate=20":         {20, 0},
 		"s-maxage=60, stale-if-error=30":                 {0, 30},
 	} {
-		v := rules.Judge(answer(200, header("Cache-Control: "+directives)))
+		v := rules.Evaluate(response(200, header("Cache-Control: "+directives)))
 		if got := [2]float64{after(v.Revalidate) - after(v.Fresh), after(v.IfError) - after(v.Fresh)}; got != want {
 			t.Errorf("%q: windows of %v s, want %v", directives, got, want)
 		}
@@ -104,15 +106,15 @@ func TestStaleWindowsFollowRFC5861(t *testing.T) {
 }
 
 func TestNullEntriesHaveTheirOwnTimeAndAreNeverStale(t *testing.T) {
-	rules := Rules{TTL: time.Hour, NullTTL: 5 * time.Second, StaleWhileRevalidate: time.Hour, EarlyRefresh: true}
-	v := rules.Judge(answer(404, header("Cache-Control: stale-if-error=60\nEtag: \"a\"")))
+	rules := Rules{Lifetimes: core.Lifetimes{TTL: time.Hour, NullTTL: 5 * time.Second, StaleWhileRevalidate: time.Hour, EarlyRefresh: true}}
+	v := rules.Evaluate(response(404, header("Cache-Control: stale-if-error=60\nEtag: \"a\"")))
 	if !v.NeverStale || after(v.Refresh) != 5 || after(v.Keep) != 5 {
 		t.Errorf("got %+v", v)
 	}
 }
 
 func TestWhichStatusesAreReusable(t *testing.T) {
-	rules := Rules{TTL: time.Minute, NullTTL: time.Minute}
+	rules := Rules{Lifetimes: core.Lifetimes{TTL: time.Minute, NullTTL: time.Minute}}
 	for status := 200; status < 600; status++ {
 		byDefault := slices.Contains([]int{200, 203, 204, 301, 308, 404, 410}, status)
 		ifStated := status < 500 && !slices.Contains([]int{206, 304, 412, 416}, status)
@@ -123,7 +125,7 @@ func TestWhichStatusesAreReusable(t *testing.T) {
 			"max-age=60":                  ifStated,
 			"max-age=60, must-understand": ifStated && http.StatusText(status) != "",
 		} {
-			if got := rules.Judge(answer(status, header("Cache-Control: "+directives))).Reusable; got != want {
+			if got := rules.Evaluate(response(status, header("Cache-Control: "+directives))).Reusable; got != want {
 				t.Errorf("%d with %q: %t", status, directives, got)
 			}
 		}
@@ -139,18 +141,18 @@ func TestWithoutATTLOnlyWhatStatesItsFreshnessIsStored(t *testing.T) {
 		"Cache-Control: max-age=1":             true,
 		"Cache-Control: no-cache\nEtag: \"a\"": true, // to be revalidated
 	} {
-		if got := new(Rules).Judge(answer(200, header(text))).Storable; got != want {
+		if got := new(Rules).Evaluate(response(200, header(text))).Storable; got != want {
 			t.Errorf("%q: %t", text, got)
 		}
 	}
 }
 
 func TestJitterNeverLengthensAStatedLifetime(t *testing.T) {
-	rules := Rules{TTL: 100 * time.Second, Jitter: 0.1}
+	rules := Rules{Lifetimes: core.Lifetimes{TTL: 100 * time.Second, Jitter: 0.1}}
 	for text, want := range map[string][2]float64{"": {90, 110}, "Cache-Control: max-age=100": {90, 100}} {
 		var times []float64
 		for range 2000 {
-			times = append(times, after(rules.Judge(answer(200, header(text))).Fresh))
+			times = append(times, after(rules.Evaluate(response(200, header(text))).Fresh))
 		}
 		if low, high := slices.Min(times), slices.Max(times); low < want[0] || low > want[0]+1 || high > want[1] || high < want[1]-1 {
 			t.Errorf("%q: from %v to %v s, want %v", text, low, high, want)
@@ -158,7 +160,7 @@ func TestJitterNeverLengthensAStatedLifetime(t *testing.T) {
 	}
 }
 
-func TestWhichAnswersArePersonal(t *testing.T) {
+func TestWhichResponsesArePersonal(t *testing.T) {
 	for text, want := range map[string][2]reason.Reason{ // without and with partitions
 		"Cache-Control: public, max-age=60":        {"", ""},
 		"Set-Cookie: a=b\nCache-Control: public":   {reason.SetCookie, reason.SetCookie},

@@ -12,20 +12,21 @@ const (
 
 	firstBackoff   = time.Second
 	maxBackoff     = 4 * time.Second
-	maxFailureSize = 4096 // of an answer that is kept for repeating
+	maxFailureSize = 4096 // of a response that is kept for repeating
 )
 
 // A failure is a key's run of failed loads. One may be chance, and is retried
 // at once; from the second, the last is repeated for a while instead.
 type failure struct {
 	last    Result
+	tags    []tag.Tag
 	backoff time.Duration
 	retryAt time.Time
 }
 
 // learn remembers what a load showed about its key. e.mu is held.
-func (e *Engine) learn(id digest, r Result) {
-	now := time.Now()
+func (e *Engine) learn(flight *Flight, now time.Time) {
+	id, r := flight.id, flight.result
 	switch r.Kind {
 	case Stored:
 		e.unstored.delete(id)
@@ -43,17 +44,17 @@ func (e *Engine) learn(id digest, r Result) {
 		if again && (r.Entry == nil || r.Entry.Size() <= maxFailureSize) {
 			r.Led = false
 			f.backoff = min(max(2*f.backoff, firstBackoff), maxBackoff)
-			f.last, f.retryAt = r, now.Add(f.backoff)
+			f.last, f.tags, f.retryAt = r, flight.Tags, now.Add(f.backoff)
 		}
 		e.failures.put(id, f, now)
 	}
 }
 
 // backingOff returns the failure to repeat, if any. An invalidation, which may
-// be the mend, ends the pause. e.mu is held.
-func (e *Engine) backingOff(id digest, tags []tag.Tag, now time.Time) (Result, bool) {
+// be the fix, ends the pause. e.mu is held.
+func (e *Engine) backingOff(id digest, now time.Time) (Result, bool) {
 	f, _ := e.failures.get(id, now)
-	return f.last, now.Before(f.retryAt) && e.chain.Current(f.last.tick, tags)
+	return f.last, now.Before(f.retryAt) && e.chain.Current(f.last.tick, f.tags)
 }
 
 // A memo is a direct-mapped table: a key pushes out whichever shares its slot.

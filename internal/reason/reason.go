@@ -1,4 +1,4 @@
-// Package reason names why a request or an answer goes past the cache. The
+// Package reason names why a request or a response goes past the cache. The
 // names appear in Cache-Status and as metric labels.
 package reason
 
@@ -12,6 +12,7 @@ const (
 	Head         Reason = "head"
 	KeyLength    Reason = "key-length"
 	Method       Reason = "method"
+	Nested       Reason = "nested"
 	Partition    Reason = "partition"
 	Precondition Reason = "precondition"
 	Range        Reason = "range"
@@ -20,13 +21,14 @@ const (
 	Variants     Reason = "variants"
 )
 
-// What is known from the answer.
+// What is known from the response.
 const (
 	Error      Reason = "error"
 	HeaderSize Reason = "header-size"
 	Large      Reason = "large"
 	NoStore    Reason = "no-store"
 	Private    Reason = "private"
+	Redirect   Reason = "redirect"
 	SetCookie  Reason = "set-cookie"
 	Status     Reason = "status"
 	Stream     Reason = "stream"
@@ -38,7 +40,7 @@ const (
 // All lists every reason.
 func All() []Reason {
 	return []Reason{
-		Body, Credentials, Head, KeyLength, Method, Partition, Precondition, Range, Skip, Upgrade, Variants,
-		Error, HeaderSize, Large, NoStore, Private, SetCookie, Status, Stream, Tags, Trailers, Vary,
+		Body, Credentials, Head, KeyLength, Method, Nested, Partition, Precondition, Range, Skip, Upgrade, Variants,
+		Error, HeaderSize, Large, NoStore, Private, Redirect, SetCookie, Status, Stream, Tags, Trailers, Vary,
 	}
 }

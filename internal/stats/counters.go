@@ -1,5 +1,5 @@
-// Package tally counts what a pipeline does, without locks or allocation.
-package tally
+// Package stats counts what a pipeline or loader does, without locks or allocation.
+package stats
 
 import (
 	"math/bits"
@@ -67,8 +67,8 @@ type stripe struct {
 	_        [96]byte
 }
 
-// Tally is one pipeline's counters.
-type Tally struct {
+// Counters are the counts of one pipeline or loader.
+type Counters struct {
 	LoadTime, LeaseWait, Waiters *Histogram
 	// NullLoads counts the loads that found nothing.
 	NullLoads atomic.Uint64
@@ -80,10 +80,10 @@ type Tally struct {
 	calls    [numResults]atomic.Uint64
 }
 
-// New returns a tally of zeros.
-func New() *Tally {
+// New returns counters at zero.
+func New() *Counters {
 	seconds := []float64{.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5}
-	t := &Tally{
+	c := &Counters{
 		LoadTime:  NewHistogram(seconds),
 		LeaseWait: NewHistogram(seconds),
 		Waiters:   NewHistogram([]float64{0, 1, 2, 5, 10, 25, 100, 1000}),
@@ -91,14 +91,14 @@ func New() *Tally {
 		bypasses:  map[reason.Reason]*atomic.Uint64{},
 	}
 	for _, why := range reason.All() {
-		t.bypasses[why] = new(atomic.Uint64)
+		c.bypasses[why] = new(atomic.Uint64)
 	}
-	return t
+	return c
 }
 
 // Request counts a request on the stripe that lane selects. The tier matters for a hit.
-func (t *Tally) Request(lane uint32, o Outcome, tier chain.Tier, null bool) {
-	s := &t.stripes[lane&uint32(len(t.stripes)-1)]
+func (c *Counters) Request(lane uint32, o Outcome, tier chain.Tier, null bool) {
+	s := &c.stripes[lane&uint32(len(c.stripes)-1)]
 	if o != Hit {
 		s.outcomes[o].Add(1)
 		return
@@ -110,49 +110,60 @@ func (t *Tally) Request(lane uint32, o Outcome, tier chain.Tier, null bool) {
 }
 
 // Bypass counts a reason, and returns its total.
-func (t *Tally) Bypass(why reason.Reason) uint64 { return t.bypasses[why].Add(1) }
+func (c *Counters) Bypass(why reason.Reason) uint64 { return c.bypasses[why].Add(1) }
 
 // NullLoad counts a load of key that found nothing.
-func (t *Tally) NullLoad(key []byte) {
-	t.NullLoads.Add(1)
-	t.NotFoundKeys.Add(xxhash.Sum64(key), time.Now().UnixMilli())
+func (c *Counters) NullLoad(key []byte) {
+	c.NullLoads.Add(1)
+	c.NotFoundKeys.Add(xxhash.Sum64(key), time.Now().UnixMilli())
 }
 
 // Call counts a run of the handler.
-func (t *Tally) Call(r Result, took time.Duration) {
-	t.calls[r].Add(1)
-	t.LoadTime.Observe(took.Seconds())
+func (c *Counters) Call(r Result, took time.Duration) {
+	c.calls[r].Add(1)
+	c.LoadTime.Observe(took.Seconds())
 }
 
-// Counts are a tally's totals by name. Every name is present.
+// Counts are the totals by name. Every name is present.
 type Counts struct {
 	Requests, Hits, Bypasses, Calls map[string]uint64
-	Total, NullHits                 uint64
+	NullHits                        uint64
+}
+
+// Total returns the number of requests.
+func (c *Counters) Total() (n uint64) {
+	for i := range c.stripes {
+		s := &c.stripes[i]
+		for o := range s.outcomes {
+			n += s.outcomes[o].Load()
+		}
+		for tier := range s.hits {
+			n += s.hits[tier].Load()
+		}
+	}
+	return n
 }
 
 // Counts adds up the counters.
-func (t *Tally) Counts() Counts {
-	c := Counts{Requests: map[string]uint64{}, Hits: map[string]uint64{}, Bypasses: map[string]uint64{}, Calls: map[string]uint64{}}
-	for i := range t.stripes {
-		s := &t.stripes[i]
+func (c *Counters) Counts() Counts {
+	sum := Counts{Requests: map[string]uint64{}, Hits: map[string]uint64{}, Bypasses: map[string]uint64{}, Calls: map[string]uint64{}}
+	for i := range c.stripes {
+		s := &c.stripes[i]
 		for o := range numOutcomes {
-			c.Requests[o.String()] += s.outcomes[o].Load()
+			sum.Requests[o.String()] += s.outcomes[o].Load()
 		}
 		for tier := chain.Hot; tier < chain.NumTiers; tier++ {
 			n := s.hits[tier].Load()
-			c.Hits[tier.String()] += n
-			c.Requests[Hit.String()] += n
+			sum.Hits[tier.String()] += n
+			sum.Requests[Hit.String()] += n
 		}
-		c.NullHits += s.nullHits.Load()
+		sum.NullHits += s.nullHits.Load()
 	}
-	for _, n := range c.Requests {
-		c.Total += n
-	}
-	for why, n := range t.bypasses {
-		c.Bypasses[string(why)] = n.Load()
+	for why, n := range c.bypasses {
+		sum.Bypasses[string(why)] = n.Load()
 	}
 	for r := range numResults {
-		c.Calls[r.String()] = t.calls[r].Load()
+		sum.Calls[r.String()] = c.calls[r].Load()
 	}
-	return c
+	return sum
 }

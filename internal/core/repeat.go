@@ -1,8 +1,7 @@
-package middleware
+package core
 
 import (
 	"cmp"
-	"slices"
 	"sync"
 	"time"
 
@@ -10,8 +9,8 @@ import (
 	"github.com/breakwater/breakwater/internal/tag"
 )
 
-// maxRepeats bounds the tags that wait for Config.InvalidateAgainAfter. Past
-// it, whole pipelines are invalidated again instead.
+// maxRepeats bounds the tags that wait for InvalidateAgainAfter. Past
+// it, whole groups are invalidated again instead.
 const maxRepeats = 65536
 
 // repeats are the invalidations to be made again, in the order in which they fall due.
@@ -30,8 +29,8 @@ type repeat struct {
 	due time.Time
 }
 
-func (g *Guard) repeatLater(tags []tag.Tag) {
-	delay, r := g.config.InvalidateAgainAfter, &g.repeats
+func (c *Core) repeatLater(tags []tag.Tag) {
+	delay, r := c.InvalidateAgainAfter, &c.repeats
 	if delay <= 0 || len(tags) == 0 {
 		return
 	}
@@ -46,21 +45,21 @@ func (g *Guard) repeatLater(tags []tag.Tag) {
 		}
 	}
 	if r.timer == nil {
-		r.timer = time.AfterFunc(delay, func() { g.repeatDue(time.Now()) })
+		r.timer = time.AfterFunc(delay, func() { c.repeatDue(time.Now()) })
 	}
 }
 
 // repeatAll does not wait: at Close, early is better than never.
-func (g *Guard) repeatAll() { g.repeatDue(time.Now().Add(g.config.InvalidateAgainAfter)) }
+func (c *Core) repeatAll() { c.repeatDue(time.Now().Add(c.InvalidateAgainAfter)) }
 
-func (g *Guard) repeatDue(now time.Time) {
-	tags, everything := g.repeats.take(now)
+func (c *Core) repeatDue(now time.Time) {
+	tags, everything := c.repeats.take(now)
 	if everything {
-		for _, p := range g.allPipelines() {
-			tags = append(tags, tag.Pipeline(p.name))
+		for _, g := range c.Groups() {
+			tags = append(tags, g.Tag)
 		}
 	}
-	_ = g.publishOnce(g.budget(g.ctx), fleet.Invalidations(tags)) // retried if Redis does not take it
+	_ = c.publishOnce(c.ctx, c.Budget(c.ctx), fleet.Invalidations(tags)) // retried if Redis does not take it
 }
 
 // take returns what is due, and sets the timer for the rest.
@@ -86,10 +85,4 @@ func (r *repeats) take(now time.Time) (tags []tag.Tag, everything bool) {
 		r.timer = nil
 	}
 	return tags, everything
-}
-
-func (g *Guard) allPipelines() []*Pipeline {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return slices.Clone(g.pipelines)
 }

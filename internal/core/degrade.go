@@ -1,10 +1,10 @@
-package middleware
+package core
 
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,17 +20,17 @@ const (
 	reminderEvery = 2 * time.Second
 )
 
-// Degrade closes a pipeline's origin for the given time, on every instance.
-// Reads get what is cached, however stale its policy allows, then the fallback,
-// then 503; writes get 503. A duration of zero opens the origin again. The
-// error may wrap [ErrPending].
-func (g *Guard) Degrade(ctx context.Context, pipeline string, d time.Duration) error {
-	if !slices.ContainsFunc(g.allPipelines(), func(p *Pipeline) bool { return p.name == pipeline && p.breaker != nil }) {
+// ErrDegraded refuses a call of an origin that [Core.Degrade] has closed.
+var ErrDegraded = errors.New("breakwater: the pipeline is degraded")
+
+// Degrade closes a group's origin for the given time, on every instance.
+func (c *Core) Degrade(ctx context.Context, pipeline string, d time.Duration) error {
+	if g := c.Group(pipeline); g == nil || g.Breaker == nil {
 		return fmt.Errorf("breakwater: there is no pipeline named %q with a Cache, Breaker or Fallback", pipeline)
 	}
-	order := g.switches.issue(pipeline, d)
-	g.config.Logger.Warn("degrade switch set", "pipeline", pipeline, "for", max(d, 0))
-	if g.fleet == nil {
+	order := c.switches.issue(pipeline, d)
+	c.Logger.Warn("degrade switch set", "pipeline", pipeline, "for", max(d, 0))
+	if c.Fleet == nil {
 		return nil
 	}
 	body, err := json.Marshal(order)
@@ -38,28 +38,28 @@ func (g *Guard) Degrade(ctx context.Context, pipeline string, d time.Duration) e
 		return fmt.Errorf("breakwater: %w", err)
 	}
 	message := fleet.Message{Topic: switchTopic, Body: body}
-	g.mu.Lock() // so that Close either waits for the reminder or has prevented it
-	if d > 0 && g.ctx.Err() == nil {
-		g.sweeper.Go(func() { g.remind(order, message) })
+	c.mu.Lock() // so that Close either waits for the reminder or has prevented it
+	if d > 0 && c.ctx.Err() == nil {
+		c.workers.Go(func() { c.remind(order, message) })
 	}
-	g.mu.Unlock()
-	return g.publish(g.budget(ctx), message)
+	c.mu.Unlock()
+	return c.Publish(ctx, c.Budget(ctx), message)
 }
 
 // remind repeats an order to the fleet for as long as it is in force.
-func (g *Guard) remind(order switchOrder, message fleet.Message) {
-	one := g.switches.get(order.Pipeline)
+func (c *Core) remind(order switchOrder, message fleet.Message) {
+	one := c.switches.get(order.Pipeline)
 	for {
 		select {
 		case <-time.After(reminderEvery):
-		case <-g.ctx.Done():
+		case <-c.ctx.Done():
 			return
 		}
 		if one.until.Load() != order.Until || !one.on() {
 			return
 		}
-		if g.fleet.Following() {
-			_ = g.publish(g.budget(g.ctx), message) // what is pending is retried
+		if c.Fleet.Following() {
+			_ = c.Publish(c.ctx, c.Budget(c.ctx), message) // what is pending is retried
 		}
 	}
 }
@@ -108,11 +108,11 @@ func (s *switches) issue(pipeline string, d time.Duration) switchOrder {
 	if d > 0 {
 		order.Until = now.Add(d).UnixMilli()
 	}
-	one.obey(order)
+	one.apply(order)
 	return order
 }
 
-func (s *degradeSwitch) obey(order switchOrder) {
+func (s *degradeSwitch) apply(order switchOrder) {
 	if order.Issued >= s.issued {
 		s.issued = order.Issued
 		s.until.Store(order.Until)
@@ -128,7 +128,7 @@ func (s *switches) Receive(_ tag.Stamp, body []byte) {
 	one := s.get(order.Pipeline)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	one.obey(order)
+	one.apply(order)
 }
 
 // Lost implements fleet.Subscriber. A missed order runs out by itself.

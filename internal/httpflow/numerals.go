@@ -1,4 +1,4 @@
-package middleware
+package httpflow
 
 import (
 	"strconv"
@@ -9,6 +9,8 @@ import (
 // numerals caches numbers as header values, so that a hit can send its Age
 // without allocating. A number pushes out whichever shares its slot.
 type numerals [4096]atomic.Pointer[numeral]
+
+var common numerals
 
 type numeral struct {
 	n     int64

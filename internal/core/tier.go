@@ -1,4 +1,4 @@
-package middleware
+package core
 
 import (
 	"context"
@@ -8,18 +8,18 @@ import (
 	"github.com/breakwater/breakwater/store"
 )
 
-// choosyTier lets the user's tier turn down values, such as those too large
+// refusingTier lets the user's tier turn down values, such as those too large
 // for it, without being taken for broken and losing its reads.
-type choosyTier struct{ store.Tier }
+type refusingTier struct{ store.Tier }
 
 func allowRefusals(t store.Tier) store.Tier {
 	if t == nil {
 		return nil
 	}
-	return choosyTier{t}
+	return refusingTier{t}
 }
 
-func (t choosyTier) Set(ctx context.Context, key string, value []byte, ttl time.Duration) error {
+func (t refusingTier) Set(ctx context.Context, key string, value []byte, ttl time.Duration) error {
 	err := t.Tier.Set(ctx, key, value, ttl)
 	if err != nil && ctx.Err() == nil {
 		return link.Refusal{Err: err}

@@ -1,9 +1,9 @@
-package readthrough
+package core
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
+	"log/slog"
 	"maps"
 	"sync/atomic"
 	"testing"
@@ -14,77 +14,92 @@ import (
 	"github.com/breakwater/breakwater/internal/entry"
 	"github.com/breakwater/breakwater/internal/leaktest"
 	"github.com/breakwater/breakwater/internal/link"
+	"github.com/breakwater/breakwater/internal/origin"
+	"github.com/breakwater/breakwater/internal/readthrough"
 	"github.com/breakwater/breakwater/internal/tag"
 )
 
 func TestMain(m *testing.M) { leaktest.Main(m) }
 
 var (
-	knownTag, answerTag = tag.Named("known"), tag.Named("from the answer")
+	knownTag, resultTag = tag.Named("known"), tag.Named("from the result")
 
 	errBroken = errors.New("broken")
-	broken    = Result{Kind: Failed, Err: errBroken}
+	broken    = readthrough.Result{Kind: readthrough.Failed, Err: errBroken}
 )
 
-// rig is an engine over memory, and the origin of its one key. Each load waits
+// rig is a group over memory, and the origin of its one key. Each load waits
 // for the test to send its result.
 type rig struct {
-	*Engine
+	*Core
+	group   *Group
 	t       *testing.T
 	prepare func() bool
-	results chan Result
+	results chan readthrough.Result
 	loads   atomic.Int32
-	joined  atomic.Int32                // in the last flight that landed
 	old     atomic.Pointer[entry.Entry] // given to the last load
 }
 
 func inRig(t *testing.T, test func(*testing.T, *rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		memory := chain.NewMemory(8<<20, time.Now().UnixMilli())
-		r := &rig{Engine: New(chain.New(memory, "", nil, nil, nil)), t: t, results: make(chan Result)}
+		r := &rig{Core: New(Options{Memory: 8 << 20, Logger: slog.Default()}), t: t, results: make(chan readthrough.Result)}
 		defer r.Close()
+		gate, err := origin.New(origin.Config{Timeout: -1, FailurePercent: -1, RefreshesPerSecond: -1})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if r.group, err = r.NewGroup(GroupOptions{Name: "test", Breaker: gate}); err != nil {
+			t.Fatal(err)
+		}
 		test(t, r)
 	})
 }
 
-func (r *rig) Prepare() bool  { return r.prepare == nil || r.prepare() }
-func (r *rig) Refusal() error { return nil }
+func (r *rig) Prepare() bool { return r.prepare == nil || r.prepare() }
 
-func (r *rig) Landed(waiters int, _ time.Duration) { r.joined.Store(int32(waiters)) }
-
-func (r *rig) Load(ctx context.Context, old *entry.Entry) Result {
+func (r *rig) Load(a *Attempt) {
 	r.loads.Add(1)
-	r.old.Store(old)
+	r.old.Store(a.Flights[0].Old)
 	select {
 	case result := <-r.results:
-		return result
-	case <-ctx.Done():
-		return Result{Kind: Refused, Err: ctx.Err()}
+		a.Finish(result)
+	case <-a.Done():
+		a.Finish(readthrough.Result{Kind: readthrough.Refused, Err: a.Err()})
 	}
 }
 
-func (r *rig) job() Job {
-	return Job{Key: []byte("key"), Tags: []tag.Tag{knownTag}, Budget: new(link.Budget), Origin: r}
+func (r *rig) job() *Job { return &Job{Budget: new(link.Budget), Origin: r} }
+
+func theKey() readthrough.Key {
+	return readthrough.Key{Bytes: []byte("key"), Tags: []tag.Tag{knownTag}}
+}
+
+func (r *rig) load(ctx context.Context) readthrough.Result {
+	results := make([]readthrough.Result, 1)
+	r.group.Load(ctx, r.job(), []readthrough.Key{theKey()}, results)
+	return results[0]
 }
 
 // ask starts a request, and returns when it can get no further.
-func (r *rig) ask() <-chan Result { return r.askWithin(r.t.Context()) }
+func (r *rig) ask() <-chan readthrough.Result { return r.askWithin(r.t.Context()) }
 
-func (r *rig) askWithin(ctx context.Context) <-chan Result {
-	later := make(chan Result, 1)
-	go func() { later <- r.Do(ctx, r.job()) }()
+func (r *rig) askWithin(ctx context.Context) <-chan readthrough.Result {
+	later := make(chan readthrough.Result, 1)
+	go func() { later <- r.load(ctx) }()
 	synctest.Wait()
 	return later
 }
 
 // finish ends the load that has waited longest.
-func (r *rig) finish(result Result) {
+func (r *rig) finish(result readthrough.Result) {
 	r.results <- result
 	synctest.Wait()
 }
 
 func (r *rig) refresh() {
-	r.Refresh(r.job())
+	if r.group.MayRefresh(theKey().Bytes) {
+		r.group.Refresh(r.t.Context(), r.job(), theKey())
+	}
 	synctest.Wait()
 }
 
@@ -95,7 +110,7 @@ func (r *rig) wantLoads(want int32) {
 	}
 }
 
-func (r *rig) wantBody(later <-chan Result, body string) Result {
+func (r *rig) wantBody(later <-chan readthrough.Result, body string) readthrough.Result {
 	r.t.Helper()
 	got := <-later
 	if got.Entry == nil || string(got.Entry.Body) != body {
@@ -104,7 +119,7 @@ func (r *rig) wantBody(later <-chan Result, body string) Result {
 	return got
 }
 
-func (r *rig) wantError(later <-chan Result, err error) {
+func (r *rig) wantError(later <-chan readthrough.Result, err error) {
 	r.t.Helper()
 	if got := <-later; !errors.Is(got.Err, err) {
 		r.t.Fatalf("got %+v; want %v", got, err)
@@ -112,31 +127,32 @@ func (r *rig) wantError(later <-chan Result, err error) {
 }
 
 // stored is due for a refresh after 50 s, fresh for a minute and kept for two.
-func stored(body string) Result {
+func stored(body string) readthrough.Result {
 	in := func(seconds int64) int64 { return time.Now().UnixMilli() + 1000*seconds }
-	return Result{Kind: Stored, Entry: &entry.Entry{
-		Status: 200, Body: []byte(body), Tags: []tag.Tag{knownTag, answerTag},
+	return readthrough.Result{Kind: readthrough.Stored, Entry: &entry.Entry{
+		Status: 200, Body: []byte(body), Tags: []tag.Tag{knownTag, resultTag},
 		Deadlines: entry.Deadlines{Born: in(0), Refresh: in(50), Fresh: in(60), Revalidate: in(60), IfError: in(120), Keep: in(120)},
 	}}
 }
 
 func TestWaitersShareOneLoadAndAreCounted(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
-		leader, waiters := r.ask(), []<-chan Result{r.ask(), r.ask()}
-		crowds := map[string]int{}
-		for key, n := range r.Crowds() {
-			crowds[string(key)] = n
+		leader, waiters := r.ask(), []<-chan readthrough.Result{r.ask(), r.ask()}
+		waiting := map[string]int{}
+		for key, n := range r.Waiters() {
+			waiting[string(key)] = n
 		}
 		r.finish(stored("v1"))
 
 		if !r.wantBody(leader, "v1").Led || r.wantBody(waiters[0], "v1").Led || r.wantBody(waiters[1], "v1").Led {
 			t.Error("Led is not the leader's alone")
 		}
-		if !maps.Equal(crowds, map[string]int{"key": 2}) || r.joined.Load() != 2 {
-			t.Errorf("Crowds = %v, and %d had joined at the end; want 2", crowds, r.joined.Load())
+		_, _, joined := r.group.Counters.Waiters.Read()
+		if !maps.Equal(waiting, map[string]int{"key": 2}) || joined != 2 {
+			t.Errorf("Waiters = %v, and %v had joined at the end; want 2", waiting, joined)
 		}
 		if r.wantBody(r.ask(), "v1").Tier == chain.None {
-			t.Error("a latecomer was not answered from memory")
+			t.Error("a latecomer was not served from memory")
 		}
 		r.wantLoads(1)
 	})
@@ -157,7 +173,7 @@ func TestLeaderThatLeavesDoesNotFailTheOthers(t *testing.T) {
 func TestInvalidatedFlightIsSupersededAndStoresNothing(t *testing.T) {
 	inRig(t, func(_ *testing.T, r *rig) {
 		early := r.ask()
-		r.chain.Invalidate([]tag.Tag{knownTag})
+		r.Chain.Invalidate([]tag.Tag{knownTag})
 		late := r.ask()
 		r.wantLoads(2)
 		r.finish(stored("v1"))
@@ -171,10 +187,10 @@ func TestInvalidatedFlightIsSupersededAndStoresNothing(t *testing.T) {
 	})
 }
 
-func TestWaitersWhoCameAfterAnAnswersTagWasInvalidatedShareANewLoad(t *testing.T) {
+func TestWaitersWhoCameAfterAResultsTagWasInvalidatedShareANewLoad(t *testing.T) {
 	inRig(t, func(_ *testing.T, r *rig) {
 		_, early := r.ask(), r.ask()
-		r.chain.Invalidate([]tag.Tag{answerTag})
+		r.Chain.Invalidate([]tag.Tag{resultTag})
 		late, later := r.ask(), r.ask()
 		r.finish(stored("v1"))
 		r.wantBody(early, "v1")
@@ -185,11 +201,11 @@ func TestWaitersWhoCameAfterAnAnswersTagWasInvalidatedShareANewLoad(t *testing.T
 	})
 }
 
-func TestMomentaryResultIsOnlyForThoseWhoCameBeforeItsLoad(t *testing.T) {
+func TestNoLateJoinResultIsOnlyForThoseWhoCameBeforeItsLoad(t *testing.T) {
 	inRig(t, func(_ *testing.T, r *rig) {
 		first, second, third := r.ask(), r.ask(), r.ask()
 		for _, body := range []string{"v1", "v2"} {
-			r.finish(Result{Kind: Shared, Entry: stored(body).Entry, Momentary: true})
+			r.finish(readthrough.Result{Kind: readthrough.Shared, Entry: stored(body).Entry, NoLateJoin: true})
 		}
 		r.wantBody(first, "v1")
 		r.wantBody(second, "v2")
@@ -212,7 +228,7 @@ func TestWaiterLeadsWhenTheLeaderDeclinesOrPanics(t *testing.T) {
 				}
 				go func() {
 					defer func() { _ = recover() }()
-					r.Do(t.Context(), r.job())
+					r.load(t.Context())
 				}()
 				synctest.Wait()
 				waiter := r.ask()
@@ -250,24 +266,24 @@ func TestInvalidationEndsThePauseAfterFailures(t *testing.T) {
 			r.ask()
 			r.finish(broken)
 		}
-		r.chain.Invalidate([]tag.Tag{knownTag})
+		r.Chain.Invalidate([]tag.Tag{knownTag})
 		r.ask()
 		r.wantLoads(3)
 	})
 }
 
-func TestPrivateKeyIsLoadedAloneUntilAnAnswerCanBeStored(t *testing.T) {
+func TestPrivateKeyIsLoadedAloneUntilAResultCanBeStored(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
 		_, waiter := r.ask(), r.ask()
-		r.finish(Result{Kind: Private})
-		for _, got := range []Result{<-waiter, <-r.ask()} {
-			if got.Kind != Private || got.Led {
+		r.finish(readthrough.Result{Kind: readthrough.Private})
+		for _, got := range []readthrough.Result{<-waiter, <-r.ask()} {
+			if got.Kind != readthrough.Private || got.Led {
 				t.Fatalf("got %+v; want to be told to load alone", got)
 			}
 		}
 		r.wantLoads(1)
 
-		go r.Alone(t.Context(), r.job())
+		go r.group.LoadAlone(t.Context(), r.job(), theKey())
 		r.finish(stored("v1"))
 		r.wantBody(r.ask(), "v1")
 	})
@@ -276,22 +292,22 @@ func TestPrivateKeyIsLoadedAloneUntilAnAnswerCanBeStored(t *testing.T) {
 func TestPrivateKeyIsForgotten(t *testing.T) {
 	inRig(t, func(_ *testing.T, r *rig) {
 		r.ask()
-		r.finish(Result{Kind: Private})
-		time.Sleep(memoTime)
+		r.finish(readthrough.Result{Kind: readthrough.Private})
+		time.Sleep(10 * time.Second)
 		r.ask()
 		r.wantLoads(2)
 	})
 }
 
-func TestExpiredEntryOutlivesAFailureButNotANewerAnswer(t *testing.T) {
+func TestExpiredEntryOutlivesAFailureButNotANewerResult(t *testing.T) {
 	for name, c := range map[string]struct {
-		result Result
+		result readthrough.Result
 		kept   bool
 	}{
 		"failed":  {broken, true},
-		"refused": {Result{Kind: Refused}, true},
-		"shared":  {Result{Kind: Shared, Entry: new(entry.Entry)}, false},
-		"private": {Result{Kind: Private}, false},
+		"refused": {readthrough.Result{Kind: readthrough.Refused}, true},
+		"shared":  {readthrough.Result{Kind: readthrough.Shared, Entry: new(entry.Entry)}, false},
+		"private": {readthrough.Result{Kind: readthrough.Private}, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inRig(t, func(t *testing.T, r *rig) {
@@ -303,7 +319,7 @@ func TestExpiredEntryOutlivesAFailureButNotANewerAnswer(t *testing.T) {
 					t.Fatalf("the load was given %+v to revalidate", old)
 				}
 				r.finish(c.result)
-				found := r.chain.Get(r.job().Key, time.Now().UnixMilli(), new(chain.Scratch))
+				found := r.Chain.Get(theKey().Bytes, time.Now().UnixMilli(), new(chain.Scratch))
 				if kept := found.Entry != nil; kept != c.kept {
 					t.Errorf("kept = %v", kept)
 				}
@@ -326,7 +342,7 @@ func TestRefreshLoadsOnceAndOnlyWhatIsDueOrDoubted(t *testing.T) {
 		r.finish(stored("v2"))
 		r.wantBody(r.ask(), "v2")
 
-		r.chain.MarkStale()
+		r.Chain.MarkStale()
 		r.refresh()
 		r.wantLoads(3)
 	})
@@ -336,7 +352,7 @@ func TestRequestLoadsForItselfWhenTheRefreshItJoinedYields(t *testing.T) {
 	inRig(t, func(_ *testing.T, r *rig) {
 		r.refresh()
 		waiter := r.ask()
-		r.finish(Result{Kind: Declined})
+		r.finish(readthrough.Result{Kind: readthrough.Declined})
 		r.finish(stored("v1"))
 		r.wantBody(waiter, "v1")
 	})
@@ -344,17 +360,13 @@ func TestRequestLoadsForItselfWhenTheRefreshItJoinedYields(t *testing.T) {
 
 func TestWaitersAreBounded(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
-		// Boarding takes a place without the goroutine that would wait in it.
-		leader, id := r.ask(), digest(sha256.Sum256(r.job().Key))
-		var f *flight
-		for range MaxWaiters - 1 {
-			if f, _, _ = r.board(id, r.job()); f == nil {
-				t.Fatal("refused under the bound")
-			}
-		}
-		r.wantError(r.ask(), ErrCrowded)
+		leader := r.ask()
+		r.waiters.Add(MaxWaiters - 2) // places without the goroutines that would wait in them
+		last := r.ask()
+		r.wantError(r.ask(), origin.ErrBusy)
 		r.finish(stored("v1"))
 		<-leader
+		r.wantBody(last, "v1")
 		r.wantBody(r.ask(), "v1")
 	})
 }
@@ -366,7 +378,7 @@ func TestCloseEndsLoadsAndStartsNoMore(t *testing.T) {
 		r.wantError(leader, context.Canceled)
 		r.wantError(waiter, context.Canceled)
 		r.refresh()
-		if got := <-r.ask(); got.Kind != Private {
+		if got := <-r.ask(); got.Kind != readthrough.Private {
 			t.Errorf("got %+v; want to be told to load alone", got)
 		}
 		r.wantLoads(1)

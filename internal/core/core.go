@@ -1,0 +1,156 @@
+// Package core is the cache behind pipelines and loaders. It knows no HTTP.
+//
+// A [Core] owns the tiers and the link to the fleet. A [Group] is one pipeline or
+// loader. A caller asks [Group.Lookup], and on a miss [Group.Load], which ends in
+// an [Attempt]: one run of the user's code, within the breaker's bounds.
+package core
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"regexp"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/breakwater/breakwater/internal/chain"
+	"github.com/breakwater/breakwater/internal/existence"
+	"github.com/breakwater/breakwater/internal/fleet"
+	"github.com/breakwater/breakwater/internal/link"
+	"github.com/breakwater/breakwater/internal/readthrough"
+	"github.com/breakwater/breakwater/store"
+)
+
+// ErrClosed refuses background work after [Core.Close].
+var ErrClosed = errors.New("breakwater: the Guard is closed")
+
+// Options are middleware.Config's fields of the same names, with their defaults filled in.
+type Options struct {
+	Name                 string
+	Redis                redis.UniversalClient
+	RedisBudget          time.Duration
+	Tier                 store.Tier
+	Memory               int
+	InvalidateAgainAfter time.Duration
+	OnEvent              func(Event)
+	Logger               *slog.Logger
+}
+
+// Core is one application's cache, and its place in the fleet. It is safe for
+// concurrent use.
+type Core struct {
+	Options
+	Prefix string // of every key outside the process
+	Chain  *chain.Chain
+	Link   *link.Link   // to Redis
+	Fleet  *fleet.Fleet // nil without Redis
+
+	engine   *readthrough.Engine
+	clock    clock
+	switches switches
+	repeats  repeats
+	waiters  atomic.Int32 // callers inside Group.Load
+
+	mu      sync.Mutex // guards groups and filters, and orders new workers before Close
+	groups  []*Group
+	filters []*existence.Filter
+
+	ctx     context.Context // ends at Close
+	stop    context.CancelFunc
+	workers sync.WaitGroup
+	close   func() error
+}
+
+// New starts a Core. It waits a moment for Redis, and does not need it to be up.
+func New(o Options) *Core {
+	now := time.Now()
+	c := &Core{Options: o, Prefix: "breakwater:" + o.Name + ":", Link: link.New("redis", o.Logger), clock: clock{start: now}}
+	c.clock.set(now)
+	c.ctx, c.stop = context.WithCancel(context.Background())
+	c.close = sync.OnceValue(c.shutDown)
+
+	memory := chain.NewMemory(o.Memory, now.UnixMilli())
+	if o.Redis != nil {
+		c.Fleet = fleet.New(fleet.Options{
+			Redis:  o.Redis,
+			Link:   c.Link,
+			Prefix: c.Prefix,
+			Marks:  memory.LogMarks(),
+			Memory: memory,
+			Logger: o.Logger,
+		})
+		c.Fleet.Subscribe(switchTopic, &c.switches)
+		c.Fleet.Start()
+	}
+	c.Chain = chain.New(memory, c.Prefix+"entry:", allowRefusals(o.Tier), link.New("tier", o.Logger), c.Fleet)
+	c.engine = readthrough.New(c.Chain)
+	c.workers.Go(c.sweep)
+	return c
+}
+
+// Now returns the time in Unix milliseconds.
+func (c *Core) Now() int64 { return c.clock.now() }
+
+// Context ends when the Core closes.
+func (c *Core) Context() context.Context { return c.ctx }
+
+// Close cancels background work, and hands Redis the invalidations that are still pending.
+func (c *Core) Close() error { return c.close() }
+
+func (c *Core) shutDown() error {
+	c.mu.Lock()
+	c.stop()
+	c.mu.Unlock()
+	for _, f := range c.Filters() {
+		f.Close()
+	}
+	c.workers.Wait()
+	c.engine.Close()
+	c.repeatAll()
+	if c.Fleet != nil {
+		if err := c.Fleet.Close(); err != nil {
+			return fmt.Errorf("breakwater: %w", err)
+		}
+	}
+	return nil
+}
+
+func (c *Core) sweep() {
+	ticker := time.NewTicker(time.Second)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			c.clock.set(time.Now())
+			c.Chain.Sweep(c.Now())
+		case <-c.ctx.Done():
+			return
+		}
+	}
+}
+
+var namePattern = regexp.MustCompile(`^[\w.:/-]{1,64}$`)
+
+// CheckName refuses a name that cannot be part of a key or a metric's label.
+func CheckName(name string) error {
+	if !namePattern.MatchString(name) {
+		return fmt.Errorf("%q is not a valid name; use 1 to 64 letters, digits and . : / _ -", name)
+	}
+	return nil
+}
+
+// A Handle is embedded in middleware.Guard, so that our other packages can
+// reach its Core while users cannot.
+type Handle struct{ core *Core }
+
+// Handle returns c's handle.
+func (c *Core) Handle() Handle { return Handle{c} }
+
+func (h Handle) unwrap() *Core { return h.core }
+
+// Of returns the Core of a middleware.Guard.
+func Of(guard interface{ unwrap() *Core }) *Core { return guard.unwrap() }

@@ -1,0 +1,63 @@
+package core
+
+import (
+	"iter"
+	"time"
+
+	"github.com/breakwater/breakwater/internal/chain"
+	"github.com/breakwater/breakwater/internal/reason"
+	"github.com/breakwater/breakwater/internal/stats"
+)
+
+// Event mirrors middleware.Event, which documents the fields.
+type Event struct {
+	Pipeline   string
+	OriginCall bool
+	Outcome    string
+	Detail     string
+	Duration   time.Duration
+}
+
+// Record is how a request ended.
+type Record struct {
+	Outcome stats.Outcome
+	Tier    chain.Tier    // of a hit
+	Null    bool          // of a hit
+	Reason  reason.Reason // of a bypass
+}
+
+// Count counts a request. Callers on different cores should use different lanes.
+func (g *Group) Count(lane uint32, r Record) {
+	g.Counters.Request(lane, r.Outcome, r.Tier, r.Null)
+	if g.Core.OnEvent != nil {
+		event := Event{Outcome: r.Outcome.String(), Detail: r.Tier.String()}
+		if r.Outcome == stats.Bypass {
+			event.Detail = string(r.Reason)
+		}
+		g.emit(event)
+	}
+}
+
+// CountNotFound counts a load of key that found nothing.
+func (g *Group) CountNotFound(key []byte) {
+	g.Counters.NullLoad(key)
+	if g.Exists != nil && g.Exists.filter != nil {
+		g.Exists.filter.CountFalsePositive()
+	}
+}
+
+func (g *Group) countCall(result stats.Result, took time.Duration) {
+	g.Counters.Call(result, took)
+	if g.Core.OnEvent != nil {
+		g.emit(Event{OriginCall: true, Outcome: result.String(), Duration: took})
+	}
+}
+
+func (g *Group) emit(event Event) {
+	defer Recover(g.Logger, "Config.OnEvent")
+	event.Pipeline = g.Name
+	g.Core.OnEvent(event)
+}
+
+// Waiters yields the keys in flight, and how many callers wait on each besides the first.
+func (c *Core) Waiters() iter.Seq2[[]byte, int] { return c.engine.Waiters() }

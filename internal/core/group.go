@@ -1,0 +1,171 @@
+package core
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/breakwater/breakwater/internal/chain"
+	"github.com/breakwater/breakwater/internal/entry"
+	"github.com/breakwater/breakwater/internal/link"
+	"github.com/breakwater/breakwater/internal/origin"
+	"github.com/breakwater/breakwater/internal/readthrough"
+	"github.com/breakwater/breakwater/internal/stats"
+	"github.com/breakwater/breakwater/internal/tag"
+)
+
+// defaultLeaseTimeout bounds the wait for another instance when the origin has no timeout.
+const defaultLeaseTimeout = 3 * time.Second
+
+// GroupOptions describe a pipeline or loader.
+type GroupOptions struct {
+	// Name starts each of the group's keys, after its length in two bytes, little-endian.
+	Name string
+	// Breaker is nil if the origin is not bounded.
+	Breaker  *origin.Breaker
+	Priority int
+	// Exists is nil if there is no existence check.
+	Exists *Existence
+	// MaxBatch is the most keys for one attempt. Zero means one.
+	MaxBatch int
+	// Strict and Adopt are as in readthrough.Options.
+	Strict bool
+	Adopt  func(key []byte, e *entry.Entry) bool
+	// Describe turns a key into text for an operator.
+	Describe func(key string) string
+}
+
+// A Group is one pipeline or loader: an origin, and the entries loaded from it.
+type Group struct {
+	GroupOptions
+	Core     *Core
+	Tag      tag.Tag // carried by all its entries
+	Logger   *slog.Logger
+	Counters *stats.Counters
+
+	flights  readthrough.Options
+	degraded *degradeSwitch
+	warned   sync.Map // the messages that WarnOnce has logged
+}
+
+// NewGroup registers a group, unless its name is taken.
+func (c *Core) NewGroup(o GroupOptions) (*Group, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if slices.ContainsFunc(c.groups, func(g *Group) bool { return g.Name == o.Name }) {
+		return nil, fmt.Errorf("%q exists already; reuse it, or choose another name", o.Name)
+	}
+	g := &Group{
+		GroupOptions: o,
+		Core:         c,
+		Tag:          tag.Pipeline(o.Name),
+		Logger:       c.Logger.With("pipeline", o.Name),
+		Counters:     stats.New(),
+		degraded:     c.switches.get(o.Name),
+	}
+	g.flights = readthrough.Options{
+		Strict:       o.Strict,
+		Adopt:        o.Adopt,
+		RedisBudget:  link.Budget(c.RedisBudget),
+		LeaseTimeout: cmp.Or(g.timeout(), defaultLeaseTimeout),
+		Counters:     g.Counters,
+	}
+	c.groups = append(c.groups, g)
+	return g, nil
+}
+
+// Groups returns the groups, oldest first.
+func (c *Core) Groups() []*Group {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Clone(c.groups)
+}
+
+// Group returns the named group, or nil.
+func (c *Core) Group(name string) *Group {
+	for _, g := range c.Groups() {
+		if g.Name == name {
+			return g
+		}
+	}
+	return nil
+}
+
+// GroupName returns the name that starts a key.
+func GroupName(key string) string { return key[2:][:int(key[0])|int(key[1])<<8] }
+
+// Freshness is what a caller should do with the entry that it found.
+type Freshness uint8
+
+const (
+	// Miss means that it must load.
+	Miss Freshness = iota
+	// Fresh means that it can use the entry.
+	Fresh
+	// Due is Fresh for a hot entry that will soon expire: it should start a refresh.
+	Due
+	// Stale means that it can use the entry if it starts a refresh.
+	Stale
+)
+
+// Lookup searches memory. The entry lasts until s is used again.
+func (g *Group) Lookup(key []byte, now int64, s *chain.Scratch) (chain.Found, Freshness) {
+	found := g.Core.Chain.Get(key, now, s)
+	return found, FreshnessOf(found, now)
+}
+
+// FreshnessOf judges an entry from any tier.
+func FreshnessOf(found chain.Found, now int64) Freshness {
+	switch {
+	case found.Entry == nil, now >= found.Revalidate, found.MaybeStale && found.NeverStale:
+		return Miss
+	case found.MaybeStale, now >= found.Fresh:
+		return Stale
+	case found.Hot && now >= found.Refresh:
+		return Due
+	}
+	return Fresh
+}
+
+// StaleIfError returns the key's entry if it may stand in for a load that failed or was refused.
+func (g *Group) StaleIfError(key []byte, now int64, s *chain.Scratch) *entry.Entry {
+	return g.Core.engine.Stale(key, now, s).Entry
+}
+
+// DegradedUntil returns the zero time unless the degrade switch is on.
+func (g *Group) DegradedUntil() time.Time {
+	if !g.degraded.on() {
+		return time.Time{}
+	}
+	return time.UnixMilli(g.degraded.until.Load())
+}
+
+func (g *Group) timeout() time.Duration {
+	if g.Breaker == nil {
+		return 0
+	}
+	return g.Breaker.Timeout()
+}
+
+// WarnOnce is for mistakes that only a request can reveal, and every request would.
+func (g *Group) WarnOnce(message string, attrs ...slog.Attr) {
+	if _, warned := g.warned.LoadOrStore(message, true); !warned {
+		g.Logger.LogAttrs(g.Core.ctx, slog.LevelWarn, message, attrs...)
+	}
+}
+
+// LogPanic logs what recover returned, with the stack that raising it elsewhere would lose.
+func LogPanic(logger *slog.Logger, culprit string, v any) {
+	logger.Error(culprit+" panicked", "panic", fmt.Sprint(v), "stack", string(debug.Stack()))
+}
+
+// Recover is deferred around a user's function whose panic no caller could catch.
+func Recover(logger *slog.Logger, culprit string) {
+	if v := recover(); v != nil {
+		LogPanic(logger, culprit, v)
+	}
+}
