@@ -4,10 +4,15 @@ import (
 	"net/http"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/gin-gonic/gin"
 	echo4 "github.com/labstack/echo/v4"
 	"github.com/labstack/echo/v5"
+
+	"github.com/breakwater/breakwater/adapters/ginguard"
+	"github.com/breakwater/breakwater/breaker"
+	"github.com/breakwater/breakwater/middleware"
 )
 
 // BenchmarkHit serves one hot key. The -bare and -noop rows have no cache: they
@@ -17,6 +22,7 @@ func BenchmarkHit(b *testing.B) {
 		{"gin", onGin},
 		{"gin-cache", withGinCache},
 		{"gin-full", onGinFull},
+		{"gin-stack", withGinStack},
 		{"echo", onEcho},
 		{"echo4", onEcho4},
 		{"http", onHTTP},
@@ -45,6 +51,37 @@ func BenchmarkHit(b *testing.B) {
 			o.expectBody(b, r.router, hotPath)
 		})
 	}
+}
+
+// BenchmarkStaleHit serves an expired key whose refresh is under way. Compare BenchmarkHit/gin.
+func BenchmarkStaleHit(b *testing.B) {
+	noTimeout, err := breaker.New(breaker.Config{Timeout: -1})
+	if err != nil {
+		b.Fatal(err)
+	}
+	o, refreshing := newOrigin(kib), make(chan struct{})
+	p := newPipeline(b, newGuard(b, middleware.Config{}), middleware.Policy{
+		Breaker: noTimeout,
+		Cache:   &middleware.Cache{TTL: time.Millisecond, StaleWhileRevalidate: ttl},
+	})
+	loaded := false
+	h := ginRouter(o, ginguard.Middleware(p), func(c *gin.Context) {
+		if loaded {
+			close(refreshing)
+			<-c.Request.Context().Done()
+		}
+		loaded = true
+	})
+	for stale := false; !stale; {
+		warm(b, h, o, hotPath)
+		select {
+		case <-refreshing:
+			stale = true
+		default:
+		}
+	}
+	repeat(b, h, o)
+	o.expectCalls(b, 0)
 }
 
 // BenchmarkBody serves one hot key whose body is too large for freecache.

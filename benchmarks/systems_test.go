@@ -10,12 +10,16 @@ import (
 	"testing"
 	"time"
 
+	"github.com/bits-and-blooms/bloom/v3"
 	gincache "github.com/chenyahui/gin-cache"
 	"github.com/chenyahui/gin-cache/persist"
 	"github.com/gin-gonic/gin"
 	echo4 "github.com/labstack/echo/v4"
 	"github.com/labstack/echo/v5"
 	"github.com/prometheus/client_golang/prometheus"
+	ulule "github.com/ulule/limiter/v3"
+	ululegin "github.com/ulule/limiter/v3/drivers/middleware/gin"
+	ululememory "github.com/ulule/limiter/v3/drivers/store/memory"
 	"github.com/viccon/sturdyc"
 
 	"github.com/breakwater/breakwater/adapters/echo4guard"
@@ -171,6 +175,34 @@ func withGinCache(b *testing.B, o *origin) http.Handler {
 	store := persist.NewMemoryStore(ttl)
 	b.Cleanup(func() { _ = store.Cache.Close() })
 	return ginRouter(o, gincache.CacheByRequestURI(store, ttl))
+}
+
+// withGinStack does onGinFull's work with the usual packages.
+func withGinStack(b *testing.B, o *origin) http.Handler {
+	ids := bloom.NewWithEstimates(products, 0.001)
+	for id := range scanProducts(b.Context()) {
+		ids.AddString(id)
+	}
+	requests := prometheus.NewCounterVec(prometheus.CounterOpts{Name: "requests_total"}, []string{"route"})
+	limit := ulule.New(ululememory.NewStore(), ulule.Rate{Period: time.Second, Limit: 1_000_000_000})
+	store := persist.NewMemoryStore(ttl)
+	b.Cleanup(func() { _ = store.Cache.Close() })
+
+	count := func(c *gin.Context) { requests.WithLabelValues(c.FullPath()).Inc() }
+	validate := func(c *gin.Context) {
+		var params struct {
+			ID int64 `uri:"id" binding:"required,min=1"`
+		}
+		if c.ShouldBindUri(&params) != nil {
+			c.AbortWithStatus(http.StatusBadRequest)
+		}
+	}
+	exists := func(c *gin.Context) {
+		if !ids.TestString(c.Param("id")) {
+			c.AbortWithStatus(http.StatusNotFound)
+		}
+	}
+	return ginRouter(o, count, validate, ululegin.NewMiddleware(limit), exists, gincache.CacheByRequestURI(store, ttl))
 }
 
 // withSturdyc caches the encoded body inside a Gin handler, as sturdyc is no middleware.

@@ -25,6 +25,19 @@ func run(t *testing.T, dir string, env []string, name string, args ...string) st
 	return strings.TrimSpace(string(out))
 }
 
+func TestTheCoreKnowsNoHTTP(t *testing.T) {
+	listing := run(t, root, nil, "go", "list", "-deps", "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./internal/core")
+	if !strings.Contains(listing, module+"/internal/readthrough ") {
+		t.Fatalf("the listing lacks the core's dependencies:\n%s", listing)
+	}
+	for line := range strings.Lines(listing) {
+		// hystrix-go has an HTTP handler of its own, which we do not use.
+		if strings.HasPrefix(line, module) && (strings.Contains(line, " net/http") || strings.Contains(line, " net/url")) {
+			t.Errorf("%s imports HTTP", strings.Fields(line)[0])
+		}
+	}
+}
+
 func TestImportsPointOneWay(t *testing.T) {
 	// Each dependency, and the only packages that may reach it.
 	allowed := map[string][]string{
