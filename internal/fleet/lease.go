@@ -77,7 +77,7 @@ func (f *Fleet) release(ctx context.Context, client redis.Scripter, leases []*Le
 	if len(leases) == 0 {
 		return
 	}
-	keys, args := []string{f.key("released")}, []any{}
+	keys, args := []string{f.key("released")}, []any{f.sharded()}
 	for _, l := range leases {
 		keys, args = append(keys, f.leaseKey(l.name)), append(args, l.batch.token, l.name)
 	}

@@ -82,17 +82,19 @@ return 0
 `)
 
 // releaseScript ends each lease KEYS[i], from the second, if the token
-// ARGV[2i-3] holds it. If anyone waits, it announces the name ARGV[2i-2] on the
-// stream KEYS[1]. A key without a token stays for a moment, to tell the next
-// holder that it had a predecessor.
+// ARGV[2i-2] holds it. If anyone waits, it announces the name ARGV[2i-1] on the
+// stream KEYS[1]. If ARGV[1] is 1, a key without a token stays for a moment, to
+// tell the next holder that it had a predecessor.
 var releaseScript = redis.NewScript(`
 for i = 2, #KEYS do
 	local token, awaited = unpack(redis.call('HMGET', KEYS[i], 'token', 'awaited'))
-	if token == ARGV[2 * i - 3] then
+	if token == ARGV[2 * i - 2] then
 		redis.call('DEL', KEYS[i])
-		redis.call('HSET', KEYS[i], 'count', 0)
-		redis.call('PEXPIRE', KEYS[i], 250)
-		if awaited then redis.call('XADD', KEYS[1], 'MAXLEN', '~', 1024, '*', 'l', ARGV[2 * i - 2]) end
+		if ARGV[1] == '1' then
+			redis.call('HSET', KEYS[i], 'count', 0)
+			redis.call('PEXPIRE', KEYS[i], 250)
+		end
+		if awaited then redis.call('XADD', KEYS[1], 'MAXLEN', '~', 1024, '*', 'l', ARGV[2 * i - 1]) end
 	end
 end
 return 0

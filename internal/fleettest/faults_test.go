@@ -150,7 +150,7 @@ func TestTrafficOutlivesRedis(t *testing.T) {
 
 			if fault.begin != nil {
 				fault.begin(server)
-				s.awaitLogged("is away")
+				s.awaitLogged("is unavailable")
 				tr.flow()
 				if a := s.instances[0].put("written"); a.code != http.StatusOK {
 					t.Errorf("a write got %d", a.code)
@@ -181,7 +181,7 @@ func TestInstancesStartWithoutRedisAndJoinWhenItComes(t *testing.T) {
 		s.start(server.Client())
 	}
 	tr := s.startTraffic()
-	s.awaitLogged("is away")
+	s.awaitLogged("is unavailable")
 	server.Restart()
 	tr.finish()
 }

@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 	"flag"
 	"io"
+	"iter"
 	"log/slog"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -22,6 +24,7 @@ import (
 	"github.com/breakwater/breakwater/internal/leaktest"
 	"github.com/breakwater/breakwater/internal/redistest"
 	"github.com/breakwater/breakwater/middleware"
+	"github.com/breakwater/breakwater/store/filter"
 )
 
 func TestMain(m *testing.M) {
@@ -116,6 +119,20 @@ func (s *shop) change(id string) int {
 	defer s.mu.Unlock()
 	s.versions[id]++
 	return s.versions[id]
+}
+
+// scan yields the ids that have been changed.
+func (s *shop) scan(context.Context) iter.Seq2[string, error] {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	ids := slices.Collect(maps.Keys(s.versions))
+	return func(yield func(string, error) bool) {
+		for _, id := range ids {
+			if !yield(id, nil) {
+				return
+			}
+		}
+	}
 }
 
 func (s *shop) read(w http.ResponseWriter, id string) item {
@@ -309,23 +326,31 @@ func (in *instance) awaitWaiters(n int) {
 	in.shop.await("requests to join the load", func() bool { return in.items().Waiting == n })
 }
 
+// filter starts a filter, and waits until it turns ids away.
+func (in *instance) filter(config filter.Config) *filter.Filter {
+	f, err := in.Filter("rows", config)
+	must(in.shop.tb, err)
+	in.shop.await("the filter to fill", func() bool { return !f.MayContain("never added") })
+	return f
+}
+
 func (in *instance) items() middleware.PipelineStats {
 	all := in.Stats().Pipelines
 	return all[slices.IndexFunc(all, func(p middleware.PipelineStats) bool { return p.Name == "items" })]
 }
 
-// logbook keeps the messages of a JSON log.
+// logbook keeps the messages and errors of a JSON log.
 type logbook struct {
 	mu       sync.Mutex
 	messages []string
 }
 
 func (l *logbook) Write(line []byte) (int, error) {
-	var record struct{ Msg string }
+	var record struct{ Msg, Error string }
 	err := json.Unmarshal(line, &record)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.messages = append(l.messages, record.Msg)
+	l.messages = append(l.messages, record.Msg+": "+record.Error)
 	return len(line), err
 }
 

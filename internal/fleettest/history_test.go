@@ -16,6 +16,7 @@ import (
 
 	"github.com/breakwater/breakwater/internal/entry"
 	"github.com/breakwater/breakwater/internal/redistest"
+	"github.com/breakwater/breakwater/internal/tag"
 )
 
 var (
@@ -65,8 +66,11 @@ func (h *history) violations() (found []string) {
 
 // playHistory runs clients on three instances while their links come and go.
 // The seed fixes what each client does, but not how the clients interleave.
-func playHistory(t *testing.T, enough func(*history) bool, hooks ...redis.Hook) *history {
+// With churn, other rows are written too, the log is cut to a few messages all
+// the time, and an instance is replaced after each round.
+func playHistory(t *testing.T, churn bool, enough func(*history) bool, hooks ...redis.Hook) *history {
 	s, server, h := newShop(t), startServer(t), new(history)
+	admin := server.Client()
 	s.config.RedisBudget = faultBudget
 	s.onLoad(func(_ http.ResponseWriter, it *item) {
 		time.Sleep(time.Duration(it.Version%4) * time.Millisecond) // time for a write to overtake the load
@@ -94,6 +98,10 @@ func playHistory(t *testing.T, enough func(*history) bool, hooks ...redis.Hook) 
 					if round > 0 && random.IntN(40) == 0 {
 						disturb(links[i], random)
 					}
+					if churn {
+						_ = s.instances[i].Invalidate(t.Context(), names(fmt.Sprint(random.Uint64()), 1+random.IntN(8))...)
+						admin.XTrimMaxLen(t.Context(), logKey, 1+random.Int64N(40))
+					}
 					h.act(t, s.instances[i], event{round: round, instance: i}, random)
 				}
 			})
@@ -103,10 +111,16 @@ func playHistory(t *testing.T, enough func(*history) bool, hooks ...redis.Hook) 
 			link.Restore()
 		}
 		s.settle()
-		h.redisHits = 0
-		for _, in := range s.instances {
-			h.redisHits += in.items().Hits["redis"]
+		if i := round % len(links); churn {
+			old := s.instances[i]
+			h.redisHits += old.items().Hits["redis"]
+			must(t, old.Close())
+			s.instances[i] = s.start(links[i].Client())
+			s.instances = s.instances[:len(links)]
 		}
+	}
+	for _, in := range s.instances {
+		h.redisHits += in.items().Hits["redis"]
 	}
 	return h
 }
@@ -146,7 +160,19 @@ func (h *history) act(t *testing.T, in *instance, e event, random *rand.Rand) {
 
 func TestNoReadInARandomHistoryMissesAnInvalidation(t *testing.T) {
 	t.Parallel()
-	h := playHistory(t, func(h *history) bool { return h.rounds >= *historyRounds })
+	checkHistory(t, false)
+}
+
+// It is not parallel, since it shrinks every instance's marks: to 7 exact tags, a
+// history of 1,000, and a checkpoint every 4 messages.
+func TestNoReadMissesAnInvalidationWhileMarksWrapAndTheLogIsTrimmed(t *testing.T) {
+	defer func(size int) { tag.MaxSize = size }(tag.MaxSize)
+	tag.MaxSize = 2 << 10
+	checkHistory(t, true)
+}
+
+func checkHistory(t *testing.T, churn bool) {
+	h := playHistory(t, churn, func(h *history) bool { return h.rounds >= *historyRounds })
 	if h.redisHits == 0 {
 		t.Error("no read came from Redis, so no stamp was put to the test")
 	}
@@ -166,7 +192,7 @@ func TestRandomHistoryFindsAViolationWithoutTheStampCheck(t *testing.T) {
 			}
 		}
 	})
-	h := playHistory(t, func(h *history) bool { return h.rounds == 10 || len(h.violations()) > 0 }, restamp)
+	h := playHistory(t, false, func(h *history) bool { return h.rounds == 10 || len(h.violations()) > 0 }, restamp)
 	if len(h.violations()) == 0 {
 		t.Errorf("seed %d: all %d reads passed", *historySeed, len(h.reads))
 	}

@@ -332,7 +332,7 @@ func TestInstanceThatStartedCutOffDoubtsWhatItLoaded(t *testing.T) {
 	link.Cut()
 	a, absent := s.start(server.Client()), s.start(link.Client())
 	a.awaitRedis("up")
-	s.await("Redis to be missed", func() bool { return absent.log.has("is away") })
+	s.await("Redis to be missed", func() bool { return absent.log.has("is unavailable") })
 	absent.want("changed", 0)
 	a.put("changed")
 	must(t, a.Close())

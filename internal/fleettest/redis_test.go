@@ -1,4 +1,4 @@
-//go:build !valkey
+//go:build !valkey && !redis6
 
 package fleettest
 

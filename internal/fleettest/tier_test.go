@@ -140,7 +140,7 @@ func TestTierThatRefusesLargeValuesIsStillRead(t *testing.T) {
 	s.awaitSets(tier, 1+len(large))
 	s.await("the refusal to be logged", func() bool { return b.log.has("refuses") })
 
-	if b.want("small", 0); b.items().Hits["custom"] != 1 || b.log.has("is away") {
+	if b.want("small", 0); b.items().Hits["custom"] != 1 || b.log.has("is unavailable") {
 		t.Errorf("hits = %v, and the log says %q", b.items().Hits, b.log.matching(""))
 	}
 }
@@ -170,7 +170,7 @@ func TestTrafficOutlivesABrokenTier(t *testing.T) {
 				}
 				<-t.Context().Done()
 			}))
-			s.awaitLogged("is away")
+			s.awaitLogged("is unavailable")
 			tr.flow()
 			if setup.redis {
 				s.wantOneCache()

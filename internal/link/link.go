@@ -28,9 +28,9 @@ const (
 
 var (
 	// ErrDown reports a call that was not made because the circuit is open.
-	ErrDown = errors.New("the store is not answering")
+	ErrDown = errors.New("the store is not responding")
 	// ErrSlow reports a call that outlasted its budget. It may still take effect.
-	ErrSlow = errors.New("the store did not answer in time")
+	ErrSlow = errors.New("the store did not respond in time")
 )
 
 // Budget is the time that one request may still spend on remote stores.
@@ -192,8 +192,8 @@ func (l *Link) failed(now time.Time, err error) {
 		return
 	}
 	if now.Sub(l.closedAt) >= calm && !l.unsteady.Load() {
-		l.logger.Warn("store is away; serving without it", "store", l.name, "error", err)
+		l.logger.Warn("store is unavailable; serving without it", "store", l.name, "error", err)
 	} else if !l.unsteady.Swap(true) {
-		l.logger.Warn("store fails on and off; using it when it answers", "store", l.name, "error", err)
+		l.logger.Warn("store fails on and off; using it when it responds", "store", l.name, "error", err)
 	}
 }

@@ -298,7 +298,7 @@ func TestStoreThatFailsOnAndOffIsOneStateInTheLog(t *testing.T) {
 		trip(t, l)
 
 		lines := strings.Split(strings.TrimSpace(log.String()), "\n")
-		states := []string{"is away", "is back", "on and off", "is back", "is away"}
+		states := []string{"is unavailable", "is back", "on and off", "is back", "is unavailable"}
 		if !slices.EqualFunc(lines, states, strings.Contains) {
 			t.Errorf("want %q; got:\n%s", states, &log)
 		}

@@ -1,10 +1,13 @@
 package redistest
 
 import (
+	"bytes"
 	"context"
 	"net"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -17,6 +20,7 @@ type Proxy struct {
 	tb           testing.TB
 	addr, target string
 	running      sync.WaitGroup
+	roundTrip    atomic.Int64
 
 	mu      sync.Mutex         // guards the fields below
 	stop    context.CancelFunc // ends the listener and its connections; nil while cut
@@ -50,6 +54,9 @@ func (p *Proxy) Addr() string { return p.addr }
 func (p *Proxy) Client() *redis.Client {
 	return closeAtCleanup(p.tb, redis.NewClient(&redis.Options{Addr: p.addr}))
 }
+
+// Delay adds this much to every round trip, and to opening a connection.
+func (p *Proxy) Delay(roundTrip time.Duration) { p.roundTrip.Store(int64(roundTrip)) }
 
 // Cut drops every connection, with whatever a stall held back, and refuses new ones.
 func (p *Proxy) Cut() {
@@ -120,6 +127,7 @@ func (p *Proxy) listen() error {
 // relay joins client to the target until either hangs up or ctx ends.
 func (p *Proxy) relay(ctx context.Context, client net.Conn) {
 	defer client.Close()
+	time.Sleep(time.Duration(p.roundTrip.Load()))
 	server, err := new(net.Dialer).DialContext(ctx, "tcp", p.target)
 	if err != nil {
 		return
@@ -134,14 +142,33 @@ func (p *Proxy) relay(ctx context.Context, client net.Conn) {
 }
 
 func (p *Proxy) pipe(ctx context.Context, to, from net.Conn) {
-	buf := make([]byte, 32<<10)
+	type packet struct {
+		data []byte
+		due  time.Time
+	}
+	inFlight := make(chan packet, 64)
+	p.running.Go(func() {
+		defer close(inFlight)
+		for buf := make([]byte, 32<<10); ; {
+			n, err := from.Read(buf)
+			if err != nil {
+				return
+			}
+			select {
+			case inFlight <- packet{bytes.Clone(buf[:n]), time.Now().Add(time.Duration(p.roundTrip.Load()) / 2)}:
+			case <-ctx.Done():
+				return
+			}
+		}
+	})
 	for {
 		// A stall holds back the news of a hang-up too.
-		n, err := from.Read(buf)
-		if !p.passable(ctx) || err != nil {
+		next, open := <-inFlight
+		time.Sleep(time.Until(next.due))
+		if !p.passable(ctx) || !open {
 			return
 		}
-		if _, err := to.Write(buf[:n]); err != nil {
+		if _, err := to.Write(next.data); err != nil {
 			return
 		}
 	}

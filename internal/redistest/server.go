@@ -67,6 +67,12 @@ func StartValkey(tb testing.TB, args ...string) *Server {
 	return start(tb, spec{program: "valkey-server", dir: tb.TempDir(), args: args})
 }
 
+// StartRedis6 is [Start] for Redis 6.2, which must be on PATH as redis6-server.
+func StartRedis6(tb testing.TB, args ...string) *Server {
+	tb.Helper()
+	return start(tb, spec{program: "redis6-server", dir: tb.TempDir(), args: args})
+}
+
 // Launch is [Start] for a program that is not a test. The server keeps its
 // files in dir, and runs until [Server.Close].
 func Launch(dir string, args ...string) (*Server, error) {

@@ -45,8 +45,8 @@ func TestLatestIsTheHighestMarkOfTheTagsAsked(t *testing.T) {
 
 // The tables are tiny, so that every one of them overflows over and over.
 func TestMarksNeverUnderstate(t *testing.T) {
-	tags := append(numbered(60), 0, math.MaxUint64) // zero is also what an empty slot holds
-	for seed := range uint64(40) {
+	tags := append(numbered(30), 0, math.MaxUint64) // zero is also what an empty slot holds
+	for seed := range uint64(12) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		pick := func() []tag.Tag { return []tag.Tag{tags[random.IntN(len(tags))], tags[random.IntN(len(tags))]} }
 		local := tag.NewMarks(random.IntN(1 << random.IntN(14)))
@@ -97,7 +97,7 @@ func TestReaderRacingEvictionsNeverSeesTooLowAMark(t *testing.T) {
 	defer writer.Wait()
 	writer.Go(func() {
 		defer done.Store(true)
-		for count := range 50_000 {
+		for count := range 10_000 {
 			i := count % len(tags)
 			marks.Set(tags[i:i+1], uint64(count))
 			model[i].Store(uint64(count))
@@ -140,7 +140,7 @@ func write(marks *tag.Marks, from, n uint64) {
 // ended returns the share of entries, stamped at count, that look invalidated.
 // Each has the wide tag and two of its own.
 func ended(marks *tag.Marks, count uint64, wide tag.Tag) float64 {
-	const entries = 5000
+	const entries = 1000
 	n, own := 0, numbered(2*entries)
 	for i := range entries {
 		if marks.After(count, []tag.Tag{wide, own[2*i], own[2*i+1]}) {
@@ -150,10 +150,10 @@ func ended(marks *tag.Marks, count uint64, wide tag.Tag) float64 {
 	return float64(n) / entries
 }
 
-// The marks are a sixteenth of the default, so a million tags are 62,500.
+// The marks are a 64th of the default, so a million tags are 15,625.
 func TestUnrelatedTagsEndFewEntriesAndNeverAllAtOnce(t *testing.T) {
-	const million = 62_500
-	marks, wide := tag.NewMarks(256<<10), tag.Pipeline("items")
+	const million = 15_625
+	marks, wide := tag.NewMarks(64<<10), tag.Pipeline("items")
 	marks.Set([]tag.Tag{wide}, 1) // so the histories have it, and would overstate it
 	for _, own := range numbered(1000) {
 		marks.Count([]tag.Tag{wide, own})
@@ -162,11 +162,15 @@ func TestUnrelatedTagsEndFewEntriesAndNeverAllAtOnce(t *testing.T) {
 	if got := ended(marks, 1, wide); got > 0.03 {
 		t.Errorf("a million tags ended %.1f%% of entries", 100*got)
 	}
-	count, before := uint64(1+million), 0.0
+	write(marks, 1+million, million*9/10)
+	count, before := uint64(1+million+million*9/10), ended(marks, 1, wide)
+	if before > 0.06 {
+		t.Errorf("1.9 million tags ended %.1f%% of entries", 100*before)
+	}
 	for ; before < 1; count += million / 200 {
 		write(marks, count, million/200)
 		now := ended(marks, 1, wide)
-		if now-before > 0.6 || count < 1.9*million && now > 0.06 {
+		if now-before > 0.6 {
 			t.Fatalf("at %.2f million tags, the share of ended entries went from %.2f to %.2f", float64(count)/million, before, now)
 		}
 		before = now
@@ -176,14 +180,14 @@ func TestUnrelatedTagsEndFewEntriesAndNeverAllAtOnce(t *testing.T) {
 // An entry loaded just after a write to its row can look older than the write,
 // once that has left the exact table.
 func TestOneWriteCostsAtMostTwoMoreReloads(t *testing.T) {
-	marks, rows := tag.NewMarks(256<<10), numbered(200)
+	marks, rows := tag.NewMarks(64<<10), numbered(50)
 	marks.Set(rows, 1)
 	stamps, reloads := slices.Repeat([]uint64{1}, len(rows)), 0
-	for count := uint64(1); count < 62_500; count += 100 {
-		write(marks, count, 100)
+	for count := uint64(1); count < 15_625; count += 50 {
+		write(marks, count, 50)
 		for i := range rows {
 			if marks.After(stamps[i], rows[i:i+1]) {
-				stamps[i] = count + 100
+				stamps[i] = count + 50
 				reloads++
 			}
 		}

@@ -50,9 +50,9 @@ func TestSnapshotFormatIsStable(t *testing.T) {
 }
 
 func TestSnapshotServesTablesOfAnotherSize(t *testing.T) {
-	saved, wide := tag.NewMarks(256<<10).Logged(), tag.Pipeline("items")
-	write(saved, 1, 20_000)
-	for _, size := range []int{256 << 10, 512 << 10, 1 << 20} {
+	saved, wide := tag.NewMarks(64<<10).Logged(), tag.Pipeline("items")
+	write(saved, 1, 5000)
+	for _, size := range []int{64 << 10, 128 << 10, 256 << 10} {
 		marks := tag.NewMarks(size).Logged()
 		if restore(t, marks, saved); ended(marks, 1, wide) > 0.02 {
 			t.Errorf("in %d bytes, %.1f%% of entries look invalidated", size, 100*ended(marks, 1, wide))

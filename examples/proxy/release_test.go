@@ -1,0 +1,116 @@
+//go:build release
+
+package main
+
+import (
+	"fmt"
+	"net/http"
+	"os"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/breakwater/breakwater/examples/internal/exampletest"
+	"github.com/breakwater/breakwater/internal/redistest"
+)
+
+// `make test-release` builds the first release's proxy, and runs this.
+func TestFirstReleaseSharesARedisWithThisOne(t *testing.T) {
+	binary := os.Getenv("BREAKWATER_RELEASED_PROXY")
+	if binary == "" {
+		t.Fatal("BREAKWATER_RELEASED_PROXY must name the first release's proxy")
+	}
+	const host = "Host: shop.example"
+	var version atomic.Int64
+	var hold atomic.Pointer[chan struct{}]
+	var loads atomic.Int64
+	upstream := startUpstream(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodPut {
+			version.Add(1)
+			return
+		}
+		loads.Add(1)
+		if held := hold.Load(); held != nil {
+			<-*held
+		}
+		fmt.Fprintf(w, "version %d.", version.Load())
+	})
+	server := redistest.Start(t)
+	redis := server.Client()
+	args := []string{"-upstream", upstream, "-ttl", "1h", "-timeout", "1m", "-redis", server.Addr()}
+	old, current := exampletest.Exec(t, binary, args...), exampletest.Start(t, run, args...)
+	count := func(pattern string) int { return len(redis.Keys(t.Context(), pattern).Val()) }
+
+	// A loaded machine can miss the Redis budget, so each check may try several paths.
+	paths := 0
+	newPath := func() string { paths++; return fmt.Sprint("/rows/", paths) }
+	share := func(t *testing.T, from, to *exampletest.Instance) (path string) {
+		redistest.Eventually(t, patience, "an entry to cross", func() bool {
+			path = newPath()
+			from.Get(path, host)
+			return to.Get(path, host).Hit()
+		})
+		return path
+	}
+
+	for name, pair := range map[string][2]*exampletest.Instance{"old to new": {old, current}, "new to old": {current, old}} {
+		from, to := pair[0], pair[1]
+		t.Run(name, func(t *testing.T) {
+			path := share(t, from, to)
+			from.Do(http.MethodPut, path, "{}", host)
+			want := fmt.Sprintf("version %d.", version.Load())
+			redistest.Eventually(t, patience, "an invalidation to cross", func() bool { return to.Get(path, host).Body == want })
+
+			redistest.Eventually(t, patience, "a lease to be honoured", func() bool {
+				path, before, held := newPath(), loads.Load(), make(chan struct{})
+				hold.Store(&held)
+				var requests sync.WaitGroup
+				requests.Go(func() { from.Get(path, host) })
+				redistest.Eventually(t, patience, "a load", func() bool { return loads.Load() > before })
+				requests.Go(func() { to.Get(path, host) })
+				redistest.Eventually(t, patience, "a wait or a second load", func() bool {
+					for _, lease := range redis.Keys(t.Context(), "*lease:*").Val() {
+						if redis.HExists(t.Context(), lease, "awaited").Val() {
+							return true
+						}
+					}
+					return loads.Load() > before+1
+				})
+				close(held)
+				requests.Wait()
+				return loads.Load() == before+1
+			})
+		})
+	}
+
+	t.Run("the old one writes and the log is trimmed, then a new one starts", func(t *testing.T) {
+		kept, changed := make([]string, 20), share(t, old, current)
+		for i := range kept {
+			kept[i] = share(t, old, current)
+		}
+		old.Do(http.MethodPut, changed, "{}", host)
+		for count("*}checkpoint") == 0 {
+			if paths > 50_000 {
+				t.Fatal("no checkpoint was saved")
+			}
+			for range 100 {
+				old.Do(http.MethodPut, newPath(), "{}", host)
+			}
+		}
+		if err := redis.XTrimMaxLen(t.Context(), "{breakwater:proxy:}log", 2000).Err(); err != nil {
+			t.Fatal(err)
+		}
+		next := exampletest.Start(t, run, args...)
+		share(t, old, next)
+		next.Get(changed, host).WantHit(t, false)
+		hits := 0
+		for _, path := range kept {
+			if next.Get(path, host).Hit() {
+				hits++
+			}
+		}
+		if hits < len(kept)/2 {
+			t.Errorf("%d of %d entries outlasted the log", hits, len(kept))
+		}
+	})
+}
