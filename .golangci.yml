@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [valkey, chromium, soak, install]
+  build-tags: [valkey, chromium, soak, install, release]
 
 linters:
   default: standard

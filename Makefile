@@ -5,9 +5,9 @@ MODULE        := github.com/breakwater/breakwater
 # The version is in the path, so that changing it installs the new one.
 TOOLS         := $(CURDIR)/bin/$(GOLANGCI_LINT_VERSION)
 GOLANGCI_LINT := "$(TOOLS)/golangci-lint"
-TAGS          := valkey,chromium,soak,install
+TAGS          := valkey,chromium,soak,install,release
 
-.PHONY: test test-valkey test-page test-alerts test-install smoke soak api api-record lint redis-server
+.PHONY: test test-valkey test-redis6 test-release test-page test-alerts test-install smoke soak api api-record lint redis-server
 
 # Every module, under the race detector, against real Redis processes.
 test: redis-server
@@ -16,6 +16,18 @@ test: redis-server
 # The packages that have tests on Valkey. Needs valkey-server on PATH.
 test-valkey: redis-server
 	go test -race -tags valkey $(sort $(dir $(shell grep -rl --include='*_test.go' '^//go:build.*valkey' .)))
+
+# The fleet on Redis 6.2, which must be on PATH as redis6-server. These topologies run on redis-server only.
+test-redis6: redis-server
+	go test -tags redis6 -skip 'Sentinel|Cluster|TLS|LostItsMaster' ./internal/fleettest
+
+# The first release's proxy and today's, on one Redis. Needs the repository's history.
+RELEASED := da10a0e
+test-release: redis-server
+	dir=$$(mktemp -d) && trap 'rm -rf "$$dir"' EXIT && \
+	git archive $(RELEASED) | tar -x -C "$$dir" && \
+	go build -C "$$dir" -buildvcs=false -o proxy ./examples/proxy && \
+	BREAKWATER_RELEASED_PROXY="$$dir/proxy" go test -count 1 -tags release -run FirstRelease ./examples/proxy
 
 # The status page in a headless browser. Needs chromium on PATH.
 test-page: redis-server

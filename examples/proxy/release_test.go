@@ -89,7 +89,7 @@ func TestFirstReleaseSharesARedisWithThisOne(t *testing.T) {
 			kept[i] = share(t, old, current)
 		}
 		old.Do(http.MethodPut, changed, "{}", host)
-		for count("*}checkpoint") == 0 {
+		for first := paths; paths < first+2500 || count("*}checkpoint") == 0; {
 			if paths > 50_000 {
 				t.Fatal("no checkpoint was saved")
 			}
