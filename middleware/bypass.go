@@ -17,7 +17,7 @@ import (
 // bypass runs the handler for this request alone, within the origin's bounds.
 // A policy without a cache gives no reason.
 func (q *request) bypass(why reason.Reason) {
-	if !q.allowMiss() {
+	if !q.existsRemotely() || !q.allowMiss() {
 		return
 	}
 	if q.Uploading() { // only the request's own goroutine may read the rest

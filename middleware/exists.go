@@ -12,7 +12,8 @@ import (
 	"github.com/breakwater/breakwater/store/filter"
 )
 
-// IDSet knows which ids certainly do not exist. A [filter.Filter] is one.
+// IDSet knows which ids certainly do not exist. A [filter.Filter] is one,
+// and so is the Filter of package store/redisbloom.
 type IDSet interface {
 	// MayContain must return true for every id that exists. It is called for
 	// every read, from many goroutines.
@@ -56,7 +57,23 @@ func (q *request) exists() bool {
 		return q.Declares(param) || q.misconfigured(fmt.Errorf(
 			"Exists cannot read the parameter %q; mount the pipeline on the route that has it, or give it an Optional rule in Params", param))
 	}
-	return check.Admits(ids...) || q.allowMiss() && q.refuse(stats.Filtered, Problem{Status: http.StatusNotFound, Detail: "There is no such resource."})
+	return check.Admits(ids...) || q.filtered()
+}
+
+// existsRemotely is exists for a filter in Redis, once memory has missed.
+func (q *request) existsRemotely() bool {
+	check := q.Group.Exists
+	if !check.Remote() || q.askedRemote || q.IsWrite() || q.R.Method == http.MethodOptions {
+		return true
+	}
+	q.askedRemote = true
+	admitted := check.AdmitsRemotely(q.R.Context(), &q.budget, q.Params(q.p.existsParam, nil))
+	q.tick()
+	return admitted || q.filtered()
+}
+
+func (q *request) filtered() bool {
+	return q.allowMiss() && q.refuse(stats.Filtered, Problem{Status: http.StatusNotFound, Detail: "There is no such resource."})
 }
 
 // Filter starts an existence filter, or returns an error that names the wrong

@@ -21,6 +21,7 @@ func (p *Pipeline) Serve(x adapter.Exchange) (ran bool) {
 	case bounded && !q.readBody():
 	case q.IsWrite():
 		q.write()
+	case !bounded && !q.existsRemotely():
 	case !bounded: // nothing to cache and no origin to bound
 		q.record.Outcome, q.ran = stats.Passed, true
 		x.Next()

@@ -40,6 +40,9 @@ func (q *request) readKey() (other *entry.Entry) {
 		q.hit(found, freshness)
 		return nil
 	}
+	if !q.existsRemotely() {
+		return nil
+	}
 	return q.load()
 }
 

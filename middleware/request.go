@@ -24,12 +24,13 @@ type request struct {
 }
 
 type requestState struct {
-	p       *Pipeline
-	now     int64 // Unix milliseconds; read again after any wait
-	budget  link.Budget
-	charged bool // to the miss budget
-	ran     bool
-	record  core.Record
+	p           *Pipeline
+	now         int64 // Unix milliseconds; read again after any wait
+	budget      link.Budget
+	charged     bool // to the miss budget
+	askedRemote bool // the filter in Redis
+	ran         bool
+	record      core.Record
 }
 
 // requestMaker returns a sync.Pool's New. Each request gets its own lane of counters.

@@ -120,7 +120,7 @@ func (g *Guard) Stats() Stats {
 		}
 	}
 	for _, f := range g.core.Filters() {
-		s.Filters = append(s.Filters, (*filter.Filter)(f).Stats())
+		s.Filters = append(s.Filters, filter.Stats(f.Stats()))
 	}
 	return s
 }

@@ -18,7 +18,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/breakwater/breakwater/internal/chain"
-	"github.com/breakwater/breakwater/internal/existence"
 	"github.com/breakwater/breakwater/internal/fleet"
 	"github.com/breakwater/breakwater/internal/link"
 	"github.com/breakwater/breakwater/internal/readthrough"
@@ -57,7 +56,7 @@ type Core struct {
 
 	mu      sync.Mutex // guards groups and filters, and orders new workers before Close
 	groups  []*Group
-	filters []*existence.Filter
+	filters []Filter
 
 	ctx     context.Context // ends at Close
 	stop    context.CancelFunc

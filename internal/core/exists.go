@@ -1,8 +1,10 @@
 package core
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 
 	"github.com/breakwater/breakwater/internal/existence"
@@ -15,25 +17,50 @@ import (
 // IDSet is middleware.IDSet.
 type IDSet interface{ MayContain(id string) bool }
 
+// Filter is an existence filter of ours, in this process or in Redis.
+type Filter interface {
+	Name() string
+	Rebuild(ctx context.Context) error
+	Stats() existence.Stats
+	CountRejected()
+	CountFalsePositive()
+	// Close is called once the Core's context has ended.
+	Close()
+}
+
 // Existence is a group's existence check.
 type Existence struct {
 	ids    IDSet
-	filter *existence.Filter // ids, if it is one of ours
+	filter Filter       // ids, if it is one of ours
+	remote RemoteFilter // filter, if it is in Redis
 }
 
 // NewExistence returns the check against ids.
 func NewExistence(ids IDSet) (*Existence, error) {
-	own, isOwn := ids.(*filter.Filter)
-	if ids == nil || isOwn && own == nil {
-		return nil, errors.New("needs a set of ids; Guard.Filter makes one")
+	missing := errors.New("needs a set of ids; Guard.Filter makes one")
+	e := &Existence{ids: ids}
+	switch own := ids.(type) {
+	case nil:
+		return nil, missing
+	case *filter.Filter:
+		if own == nil {
+			return nil, missing
+		}
+		e.filter = (*existence.Filter)(own)
+	case interface{ remoteFilter() RemoteFilter }:
+		if reflect.ValueOf(own).IsZero() {
+			return nil, missing
+		}
+		e.remote = own.remoteFilter()
+		e.filter = e.remote
 	}
-	return &Existence{ids: ids, filter: (*existence.Filter)(own)}, nil
+	return e, nil
 }
 
 // Admits reports whether any of ids may exist, and counts a refusal.
 func (e *Existence) Admits(ids ...string) bool {
 	for _, id := range ids {
-		if e.ids.MayContain(id) {
+		if e.remote != nil || e.ids.MayContain(id) {
 			return true
 		}
 	}
@@ -46,7 +73,8 @@ func (e *Existence) Admits(ids ...string) bool {
 // Unlikely reports whether Admits let ids through only because the filter may
 // have missed additions. Their loads take the lowest class.
 func (e *Existence) Unlikely(ids ...string) bool {
-	return e.filter != nil && len(ids) > 0 && !slices.ContainsFunc(ids, func(id string) bool { return !e.filter.Unlikely(id) })
+	f, local := e.filter.(*existence.Filter)
+	return local && len(ids) > 0 && !slices.ContainsFunc(ids, func(id string) bool { return !f.Unlikely(id) })
 }
 
 // AppendTags appends the tags that adding or removing ids invalidates.
@@ -60,34 +88,43 @@ func (e *Existence) AppendTags(tags []tag.Tag, ids ...string) []tag.Tag {
 }
 
 // NewFilter starts an existence filter, which stops when the Core closes.
-func (c *Core) NewFilter(name string, config existence.Config) (*existence.Filter, error) {
+func (c *Core) NewFilter(name string, config existence.Config) (f *existence.Filter, err error) {
+	err = c.AddFilter(name, func() (Filter, error) {
+		f, err = existence.Start(name, config, existence.Host{
+			Fleet:  c.Fleet,
+			Logger: c.Logger,
+			Publish: func(messages ...fleet.Message) error {
+				return c.Publish(c.ctx, new(link.Budget(c.RedisBudget)), messages...)
+			},
+		})
+		return f, err
+	})
+	return f, err
+}
+
+// AddFilter registers what start returns, which it calls only if the name is free.
+func (c *Core) AddFilter(name string, start func() (Filter, error)) error {
 	if err := CheckName(name); err != nil {
-		return nil, fmt.Errorf("breakwater: filter name: %w", err)
+		return fmt.Errorf("breakwater: filter name: %w", err)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
 	case c.ctx.Err() != nil:
-		return nil, ErrClosed
-	case slices.ContainsFunc(c.filters, func(f *existence.Filter) bool { return f.Name() == name }):
-		return nil, fmt.Errorf("breakwater: filter %q exists already; reuse it, or choose another name", name)
+		return ErrClosed
+	case slices.ContainsFunc(c.filters, func(f Filter) bool { return f.Name() == name }):
+		return fmt.Errorf("breakwater: filter %q exists already; reuse it, or choose another name", name)
 	}
-	f, err := existence.Start(name, config, existence.Host{
-		Fleet:  c.Fleet,
-		Logger: c.Logger,
-		Publish: func(messages ...fleet.Message) error {
-			return c.Publish(c.ctx, new(link.Budget(c.RedisBudget)), messages...)
-		},
-	})
+	f, err := start()
 	if err != nil {
-		return nil, fmt.Errorf("breakwater: filter %q: %w", name, err)
+		return fmt.Errorf("breakwater: filter %q: %w", name, err)
 	}
 	c.filters = append(c.filters, f)
-	return f, nil
+	return nil
 }
 
 // Filters returns the filters, oldest first.
-func (c *Core) Filters() []*existence.Filter {
+func (c *Core) Filters() []Filter {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return slices.Clone(c.filters)

@@ -13,6 +13,7 @@ import (
 	"github.com/breakwater/breakwater/breaker"
 	"github.com/breakwater/breakwater/middleware"
 	"github.com/breakwater/breakwater/store/filter"
+	"github.com/breakwater/breakwater/store/redisbloom"
 )
 
 // files returns the text of the repository's files that keep accepts, by path.
@@ -73,6 +74,7 @@ func TestEverySettingIsDocumented(t *testing.T) {
 	for _, settings := range []reflect.Type{
 		reflect.TypeFor[middleware.Config](), reflect.TypeFor[middleware.Policy](), reflect.TypeFor[middleware.Cache](),
 		reflect.TypeFor[middleware.Warmup](), reflect.TypeFor[breaker.Config](), reflect.TypeFor[filter.Config](),
+		reflect.TypeFor[redisbloom.Config](),
 	} {
 		_, section, _ := strings.Cut(page, "## "+settings.String()+"\n")
 		section, _, _ = strings.Cut(section, "\n## ")

@@ -1,0 +1,48 @@
+package core
+
+import (
+	"context"
+	"slices"
+
+	"github.com/breakwater/breakwater/internal/link"
+)
+
+// RemoteFilter is a filter in Redis, which is asked only after a miss in memory.
+type RemoteFilter interface {
+	Filter
+	// Absent reports for each id whether it certainly does not exist.
+	Absent(ctx context.Context, budget *link.Budget, ids []string) []bool
+}
+
+// A RemoteHandle is embedded in redisbloom.Filter, so that an [Existence] can
+// reach its RemoteFilter while users cannot.
+type RemoteHandle struct{ filter RemoteFilter }
+
+// NewRemoteHandle returns f's handle.
+func NewRemoteHandle(f RemoteFilter) RemoteHandle { return RemoteHandle{f} }
+
+func (h RemoteHandle) remoteFilter() RemoteFilter { return h.filter }
+
+// Remote reports whether the check is made after a miss in memory, by
+// [Existence.AdmitsRemotely] or [Existence.Absent]. Admits then passes every id.
+func (e *Existence) Remote() bool { return e != nil && e.remote != nil }
+
+// AdmitsRemotely is Admits for a remote check.
+func (e *Existence) AdmitsRemotely(ctx context.Context, budget *link.Budget, ids []string) bool {
+	if len(ids) == 0 || slices.Contains(e.remote.Absent(ctx, budget, ids), false) {
+		return true
+	}
+	e.remote.CountRejected()
+	return false
+}
+
+// Absent makes a remote check of a batch, and counts each id that it refuses.
+func (e *Existence) Absent(ctx context.Context, budget *link.Budget, ids []string) []bool {
+	absent := e.remote.Absent(ctx, budget, ids)
+	for _, refused := range absent {
+		if refused {
+			e.remote.CountRejected()
+		}
+	}
+	return absent
+}

@@ -1,0 +1,90 @@
+package redisbloom
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/breakwater/breakwater/internal/fleet"
+	"github.com/breakwater/breakwater/internal/link"
+	"github.com/breakwater/breakwater/internal/tag"
+)
+
+// maxPending bounds the additions that wait for Redis. One more costs a rebuild.
+const maxPending = 65536
+
+func (s *set) add(ctx context.Context, ids []string) error {
+	return s.change(ctx, ids, func(budget *link.Budget, ids []string) error {
+		err := s.run(ctx, budget, addScript, ids...).Err()
+		if err == nil {
+			return nil
+		}
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		room := min(len(ids), maxPending-len(s.pending))
+		for _, id := range ids[:room] {
+			s.pending = append(s.pending, strings.Clone(id)) // it may be a slice of a whole request
+		}
+		s.lost += len(ids) - room
+		return fmt.Errorf("%w: %w", fleet.ErrPending, err)
+	})
+}
+
+func (s *set) remove(ctx context.Context, ids []string) error {
+	return s.change(ctx, ids, func(budget *link.Budget, ids []string) error {
+		if !s.config.Cuckoo || s.behind() { // the ids may be among the pending ones
+			return nil
+		}
+		return s.run(ctx, budget, removeScript, ids...).Err()
+	})
+}
+
+// change applies ids a call's worth at a time, and invalidates their entries.
+func (s *set) change(ctx context.Context, ids []string, apply func(*link.Budget, []string) error) (first error) {
+	for chunk := range slices.Chunk(ids, idsPerCall) {
+		tags := make([]tag.Tag, len(chunk))
+		for i, id := range chunk {
+			tags[i] = tag.Row(s.name, id)
+		}
+		budget := new(link.Budget(s.core.RedisBudget))
+		first = cmp.Or(first, apply(budget, chunk), s.core.Invalidate(ctx, budget, tags))
+	}
+	return s.named(first)
+}
+
+// behind reports whether this instance has additions that Redis has not taken.
+func (s *set) behind() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.pending)+s.lost > 0
+}
+
+// flush sends the pending additions or, if some were lost, has every instance
+// stop trusting the filter. One goroutine calls it at a time.
+func (s *set) flush() error {
+	for s.behind() {
+		s.mu.Lock()
+		ids, lost := s.pending, s.lost
+		s.mu.Unlock()
+
+		var err error
+		if lost > 0 {
+			err = s.upkeep(distrustScript).Err()
+		} else {
+			ids = ids[:min(len(ids), idsPerCall)]
+			err = s.upkeep(addScript, ids...).Err()
+		}
+		if err != nil {
+			return err
+		}
+
+		s.mu.Lock()
+		if s.pending, s.lost = s.pending[len(ids):], s.lost-lost; len(s.pending) == 0 {
+			s.pending = nil
+		}
+		s.mu.Unlock()
+	}
+	return nil
+}

@@ -1,0 +1,154 @@
+package redisbloom
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/breakwater/breakwater/internal/core"
+	"github.com/breakwater/breakwater/internal/existence"
+	"github.com/breakwater/breakwater/internal/link"
+)
+
+const (
+	idsPerCall    = 1000 // well within the Redis budget, and what Lua can unpack
+	upkeepTimeout = link.Budget(2 * time.Second)
+)
+
+// set is a Filter at work: a core.RemoteFilter.
+type set struct {
+	core   *core.Core
+	name   string
+	config Config
+	keys   []string
+	logger *slog.Logger
+
+	rejected, falsePositives, scans, scanned, rebuilds atomic.Uint64
+
+	checking sync.Mutex // keeps an older status from replacing a newer one
+
+	mu      sync.Mutex // guards the fields below
+	status  status
+	pending []string // additions that Redis has not taken; only flush removes them
+	lost    int      // additions that pending had no room for
+	token   string   // of this instance's rebuild, while one is under way
+	failure string   // of the latest rebuild
+
+	ready    chan struct{} // closed when the filter is first trusted
+	setReady func()
+	requests chan chan<- error // for a rebuild; nil if nobody waits for it
+	workers  sync.WaitGroup
+}
+
+func start(c *core.Core, name string, config Config) *set {
+	s := &set{
+		core:     c,
+		name:     name,
+		config:   config,
+		keys:     config.keys(),
+		logger:   c.Logger.With("filter", name),
+		ready:    make(chan struct{}),
+		requests: make(chan chan<- error),
+	}
+	s.setReady = sync.OnceFunc(func() { close(s.ready) })
+	s.workers.Go(func() { s.maintain(c.Context()) })
+	s.workers.Go(func() { s.watch(c.Context()) })
+	return s
+}
+
+// Close is called once the core's context has ended.
+func (s *set) Close() {
+	s.workers.Wait()
+	if err := s.flush(); err != nil {
+		s.logger.Error("additions did not reach Redis; their rows are hidden until the filter is rebuilt", "error", err)
+	}
+}
+
+func (s *set) Name() string { return s.name }
+
+// Absent reports for each id whether it certainly does not exist.
+func (s *set) Absent(ctx context.Context, budget *link.Budget, ids []string) []bool {
+	absent := make([]bool, 0, len(ids))
+	for chunk := range slices.Chunk(ids, idsPerCall) {
+		if !s.filtering() {
+			break
+		}
+		found, err := s.run(ctx, budget, lookupScript, chunk...).Int64Slice()
+		if err != nil || len(found) != 1+len(chunk) || found[0] != 1 {
+			break
+		}
+		for _, n := range found[1:] {
+			absent = append(absent, n == 0)
+		}
+	}
+	return absent[:len(ids)]
+}
+
+// filtering reports whether Redis is worth asking. The reply has the last word.
+func (s *set) filtering() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.status.complete && len(s.pending)+s.lost == 0 && s.core.Context().Err() == nil
+}
+
+// run calls a script within budget.
+func (s *set) run(ctx context.Context, budget *link.Budget, script *redis.Script, args ...string) *redis.Cmd {
+	all := append(make([]any, 0, 1+len(args)), s.config.kind()) // go-redis takes script arguments as any
+	for _, arg := range args {
+		all = append(all, arg)
+	}
+	return redis.NewCmdResult(link.Call(ctx, s.core.Link, budget, func(ctx context.Context) (any, error) {
+		return script.Run(ctx, s.core.Redis, s.keys, all...).Result()
+	}))
+}
+
+// upkeep is run for work that no request waits on.
+func (s *set) upkeep(script *redis.Script, args ...string) *redis.Cmd {
+	return s.run(context.Background(), new(upkeepTimeout), script, args...)
+}
+
+func (s *set) CountRejected() { s.rejected.Add(1) }
+
+func (s *set) CountFalsePositive() {
+	if s.filtering() {
+		s.falsePositives.Add(1)
+	}
+}
+
+func (s *set) Stats() existence.Stats {
+	stats := existence.Stats{
+		Name:                       s.name,
+		Filtering:                  s.filtering() && s.core.Link.Up(),
+		Capacity:                   s.config.Capacity,
+		EstimatedFalsePositiveRate: s.config.FalsePositiveRate,
+		Rejected:                   s.rejected.Load(),
+		FalsePositives:             s.falsePositives.Load(),
+		Rebuilds:                   s.rebuilds.Load(),
+		Scans:                      s.scans.Load(),
+		Scanned:                    s.scanned.Load(),
+	}
+	if missing := stats.FalsePositives + stats.Rejected; missing > 0 {
+		stats.ObservedFalsePositiveRate = float64(stats.FalsePositives) / float64(missing)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	stats.IDs, stats.LastError = s.status.ids, cmp.Or(s.failure, s.status.problem)
+	if s.status.built != 0 {
+		stats.LastRebuild = time.UnixMicro(s.status.built)
+	}
+	return stats
+}
+
+func (s *set) named(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("redisbloom: filter %q: %w", s.name, err)
+}

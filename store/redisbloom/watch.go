@@ -1,0 +1,117 @@
+package redisbloom
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+const (
+	retryPause = 100 * time.Millisecond // between attempts to send pending additions
+	checkEvery = 500 * time.Millisecond
+)
+
+// status is what the latest check found.
+type status struct {
+	problem    string // why every id passes
+	complete   bool   // the filter can be trusted
+	incomplete bool   // it cannot, and a rebuild would help
+	server     string // the replication id
+	built      int64  // when the latest rebuild ended, in Unix microseconds
+	ids        int
+}
+
+// watch sends pending additions, follows the filter's status and calls for rebuilds.
+func (s *set) watch(ctx context.Context) {
+	var checked time.Time
+	for {
+		_ = s.flush() // the check reports a failure
+		if time.Since(checked) >= checkEvery {
+			s.check()
+			checked = time.Now()
+		}
+		if s.due() {
+			select {
+			case s.requests <- nil:
+			default: // one is under way
+			}
+		}
+		if !sleep(ctx, retryPause) {
+			return
+		}
+	}
+}
+
+// check reads the filter's status, and logs a change. It also renews the lease.
+func (s *set) check() {
+	s.checking.Lock()
+	defer s.checking.Unlock()
+	s.mu.Lock()
+	before, token := s.status, s.token
+	s.mu.Unlock()
+
+	now := status{problem: "Redis is unavailable", server: before.server, built: before.built, ids: before.ids}
+	if reply, err := s.upkeep(checkScript, token, leaseMillis).StringSlice(); err == nil {
+		now = s.parseStatus(reply)
+	} else if _, refused := errors.AsType[redis.Error](err); refused {
+		now.problem = "Redis refuses the filter's script: " + err.Error()
+	}
+
+	s.mu.Lock()
+	if now.complete && len(s.pending)+s.lost > 0 {
+		now.problem = "Redis has not taken some of this instance's additions"
+	}
+	if now.built != before.built {
+		s.failure = ""
+	}
+	s.status = now
+	s.mu.Unlock()
+
+	switch {
+	case now.problem == before.problem:
+	case now.problem != "":
+		s.logger.Warn("the filter lets every id through", "reason", now.problem)
+	default:
+		s.logger.Info("the filter turns missing ids away")
+	}
+	if now.server == "unknown" && before.server != now.server {
+		s.logger.Warn("INFO gives no replication id, so the filter cannot tell if a restart or failover loses additions; rebuild it after one")
+	}
+	if now.complete {
+		s.setReady()
+	}
+}
+
+func (s *set) parseStatus(reply []string) status {
+	verdict, st := reply[0], status{server: reply[1]}
+	st.built, _ = strconv.ParseInt(reply[2], 10, 64)
+	st.ids, _ = strconv.Atoi(reply[3])
+	switch verdict {
+	case "complete":
+		st.complete = true
+	case "unmarked":
+		st.incomplete, st.problem = true, fmt.Sprintf("the key %q is missing, of another type, or not yet filled", s.config.Key)
+	case "untrusted":
+		st.incomplete, st.problem = true, "additions may have been lost since the filter was filled, as in a restart or failover"
+	default:
+		st.problem = fmt.Sprintf("Redis lacks the RedisBloom module, or refuses %s.MEXISTS: %s", s.config.kind(), verdict)
+	}
+	if st.incomplete && s.config.Scan == nil {
+		st.problem += fmt.Sprintf("; once it holds every id, run %s.INSERT %q NOCREATE ITEMS breakwater:complete and HSET %q server %s",
+			s.config.kind(), s.keys[0], s.keys[1], st.server)
+	}
+	return st
+}
+
+func sleep(ctx context.Context, d time.Duration) (completed bool) {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
