@@ -21,10 +21,27 @@ var (
 type Config struct {
 	// MaxConcurrent is the most handlers that run at once, counting those
 	// that timed out and have yet to return. Default 64; negative: no limit.
+	// Left at zero, it also turns Adaptive on.
 	MaxConcurrent int
 
-	// MaxQueue is the most calls that wait for their turn.
-	// Default 1024; negative: no queue.
+	// Adaptive lowers the cap below MaxConcurrent while the origin gets more
+	// done with fewer calls at once, and raises it again when it does not.
+	Adaptive bool
+
+	// FleetMaxConcurrent is the most handlers that run at once on all the
+	// instances that share the Guard's Redis and namespace. Each leases a part
+	// in the background, by its demand. Without a Redis, it caps this process.
+	// Default: no limit.
+	FleetMaxConcurrent int
+
+	// FleetName makes breakers share one FleetMaxConcurrent although they have
+	// no pipeline or loader name in common, as those of a web server and a
+	// worker may not. Breakers that have a name in common need none.
+	FleetName string
+
+	// MaxQueue is the most calls that wait for their turn. Default 1024, or
+	// as many as the origin serves within QueueTimeout, up to 8192; negative:
+	// no queue.
 	MaxQueue int
 
 	// QueueTimeout is the longest wait in the queue. Default 1 s.
@@ -39,7 +56,7 @@ type Config struct {
 	LoadsPerSecond int
 
 	// RefreshesPerSecond paces background refreshes in the same way. They also
-	// yield to queued calls, and hold at most a quarter of MaxConcurrent (at
+	// yield to queued calls, and hold at most a quarter of the cap (at
 	// least 1, and 16 if it has no limit). Default 100; negative: unpaced.
 	RefreshesPerSecond int
 
@@ -61,8 +78,8 @@ type Breaker origin.Breaker
 
 // New returns a Breaker, or an error that names the wrong setting.
 //
-// Build breakers at start-up: hystrix-go keeps two goroutines per circuit for
-// the life of the process.
+// Build breakers at start-up: hystrix-go keeps about 20 KiB for the life of the
+// process for each that has been used.
 func New(cfg Config) (*Breaker, error) {
 	b, err := origin.New(origin.Config(cfg))
 	return (*Breaker)(b), err
@@ -70,10 +87,24 @@ func New(cfg Config) (*Breaker, error) {
 
 // Stats is a Breaker's state at one moment.
 type Stats struct {
-	Open     bool `json:"open"`     // the circuit has opened, and no probe has succeeded since
+	Open     bool `json:"open"`     // the circuit is open, and not just for one client or pipeline among others
 	Running  int  `json:"running"`  // handlers that hold a slot
 	Queued   int  `json:"queued"`   // calls that wait for one
-	Capacity int  `json:"capacity"` // the number of slots; 0 if there is no limit
+	Capacity int  `json:"capacity"` // the number of slots; 0 if there is no limit and CappedBy is empty
+
+	// CappedBy says what holds Capacity below MaxConcurrent: "tuning", "fleet"
+	// or, if nothing does, "".
+	CappedBy string `json:"capped_by,omitempty"`
+
+	// Unleased means that Redis has not confirmed this instance's share of
+	// FleetMaxConcurrent, so the fleet may exceed it.
+	Unleased bool `json:"unleased,omitempty"`
+
+	// RefusedGroup is the pipeline or loader, and RefusedClient a hash of the
+	// client, that has had most of the last ten seconds' refusals, if one
+	// clearly has.
+	RefusedGroup  string `json:"refused_group,omitempty"`
+	RefusedClient uint64 `json:"refused_client,omitempty,string"`
 }
 
 // Stats returns the present state. Reading it changes nothing.

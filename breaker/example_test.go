@@ -18,6 +18,6 @@ func ExampleNew() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	fmt.Printf("%+v\n", database.Stats())
-	// Output: {Open:false Running:0 Queued:0 Capacity:32}
+	fmt.Println(database.Stats().Capacity)
+	// Output: 32
 }

@@ -22,8 +22,23 @@ func (c Class) queues() bool { return c < Low }
 type Call struct {
 	Key      uint64 // the resource, whose failures count once per window; 0: each counts
 	Group    string // the pipeline or loader
+	GroupCap int    // the most slots that the group may hold; 0: no limit of its own
 	Client   uint64 // 0 if unknown
 	Priority int    // higher first
 	Class    Class
 	Lenders  *Lenders // may be nil
 }
+
+// A request is a Call with its group looked up.
+type request struct {
+	Call
+	group *group
+}
+
+func (b *Breaker) request(c Call) request {
+	g := b.holders.group(c.Group)
+	g.priority, g.cap = c.Priority, orUnlimited(c.GroupCap)
+	return request{c, g}
+}
+
+func (r request) source() source { return source{r.Key, r.Client, r.group} }

@@ -2,67 +2,88 @@ package origin
 
 import "time"
 
-// A circuit opens when its tally trips and closes when a probe succeeds. It
-// hands out the probes itself, because hystrix would spend one on a call that
-// gets no slot, or all of them on one key. The zero circuit never opens. It is
-// not safe for concurrent use.
+// A source is what a call has in common with others that may fail alike.
+type source struct {
+	key, client uint64
+	group       *group
+}
+
+// A circuit opens when its tally trips and closes when a probe succeeds. Where
+// one client or one group explains the failures, it opens for that one alone,
+// until the calls of the others fail too.
+//
+// It hands out the probes itself, because hystrix would spend one on a call that
+// gets no slot, or all of them on one source. It is not safe for concurrent use.
 type circuit struct {
-	tally   *tally
-	pause   time.Duration
-	timeout time.Duration
+	tally          tally
+	percent        int // 0 if it never opens
+	pause, timeout time.Duration
 
 	open bool
 	// era changes whenever open does. A call from an earlier era says nothing
 	// of the origin as it is now.
 	era uint64
 
+	client suspect[uint64]
+	group  suspect[*group]
+
 	probeAt      time.Time // when the next probe is due
 	probe        *Permit   // the latest probe, until it ends
 	probeExpires time.Time // when to give up on a probe that never ends
 
-	// The key that took the latest probe may be broken in itself. It waits
-	// twice as long as the others, and its next probes do not use up theirs.
-	prober   uint64
+	// The source of the latest probe may be broken in itself. It waits twice
+	// as long as the others, and its next probes do not use up theirs.
+	prober   source
 	proberAt time.Time
 }
 
-// trip opens the circuit if the tally calls for it, and reports whether it did.
-func (c *circuit) trip(now time.Time) bool {
-	if c.open || c.tally == nil || !c.tally.tripped(now) {
-		return false
+func newCircuit(cfg Config) circuit {
+	return circuit{
+		tally:   tally{minCalls: cfg.MinCalls, percent: cfg.FailurePercent},
+		percent: cfg.FailurePercent, pause: cfg.Pause, timeout: cfg.Timeout,
 	}
-	c.open = true
-	c.era++
-	c.probeAt, c.probe, c.prober = now.Add(c.pause), nil, 0
-	return true
 }
 
-// allows reports whether a call for key may run, if only as a probe.
-func (c *circuit) allows(now time.Time, key uint64) bool {
+// blocks reports whether a call from s may run only as a probe.
+func (c *circuit) blocks(s source) bool {
+	return c.open && !c.client.spares(s.client, c.percent) && !c.group.spares(s.group, c.percent)
+}
+
+// openToAll reports whether the circuit is open, and nobody is known to get past it.
+func (c *circuit) openToAll(now time.Time) bool {
+	return c.open && !c.client.othersSucceed(now, c.percent) && !c.group.othersSucceed(now, c.percent)
+}
+
+// allows reports whether a call from s may run, if only as a probe.
+func (c *circuit) allows(now time.Time, s source) bool {
 	switch {
-	case !c.open:
+	case !c.blocks(s):
 		return true
 	case c.probe != nil && now.Before(c.probeExpires):
 		return false
-	case c.probedLast(key):
+	case c.probedLast(s):
 		return !now.Before(c.proberAt)
 	default:
 		return !now.Before(c.probeAt)
 	}
 }
 
-func (c *circuit) probedLast(key uint64) bool {
-	return key != 0 && key == c.prober
+// probedLast reports whether s resembles the latest prober. A client or group
+// that has the circuit to itself keeps nobody from a probe.
+func (c *circuit) probedLast(s source) bool {
+	return c.prober.group != nil && (s.key != 0 && s.key == c.prober.key ||
+		s.client == c.prober.client && c.client.othersFail(c.percent) ||
+		s.group == c.prober.group && c.group.othersFail(c.percent))
 }
 
 // begin notes the start of a call that the circuit allows.
 func (c *circuit) begin(now time.Time, p *Permit) {
 	p.era = c.era
-	if !c.open {
+	if !c.blocks(p.source()) {
 		return
 	}
-	p.repeat = c.probedLast(p.key)
-	c.probe, c.probeExpires, c.prober = p, now.Add(c.timeout+c.pause), p.key
+	p.probe, p.repeat = true, c.probedLast(p.source())
+	c.probe, c.probeExpires, c.prober = p, now.Add(c.timeout+c.pause), p.source()
 	c.postpone(now, p)
 }
 
@@ -81,18 +102,59 @@ func (c *circuit) end(p *Permit) {
 	}
 }
 
-// record takes a call's verdict.
-func (c *circuit) record(now time.Time, p *Permit, verdict Verdict) {
+// record takes a call's verdict, and reports whether the circuit may now block
+// calls that it did not.
+func (c *circuit) record(now time.Time, p *Permit, verdict Verdict) bool {
 	c.end(p)
+	failed := verdict != Success
 	switch {
-	case c.tally == nil || p.era != c.era:
-	case !c.open:
-		c.tally.add(now, p.key, verdict)
-	case verdict == Success:
+	case c.percent == 0 || p.era != c.era:
+	case p.probe && failed:
+		c.postpone(now, p)
+	case p.probe:
 		c.open = false
 		c.era++
 		c.tally.reset(now)
+	case failed:
+		return c.fail(now, p)
 	default:
-		c.postpone(now, p)
+		c.witness(now, p, false)
+		if !c.open {
+			c.tally.succeed(now)
+			return c.trip(now)
+		}
 	}
+	return false
+}
+
+func (c *circuit) fail(now time.Time, p *Permit) bool {
+	if !c.open && !c.tally.troubled(now) {
+		c.client, c.group = suspect[uint64]{}, suspect[*group]{}
+	}
+	if !c.tally.fail(now, p.key) {
+		return false
+	}
+	c.witness(now, p, true)
+	if c.open {
+		return true
+	}
+	c.client.vote(p.client)
+	c.group.vote(p.group)
+	return c.trip(now)
+}
+
+func (c *circuit) witness(now time.Time, p *Permit, failed bool) {
+	c.client.witness(now, p.client, failed)
+	c.group.witness(now, p.group, failed)
+}
+
+// trip opens the circuit if the tally calls for it, and reports whether it did.
+func (c *circuit) trip(now time.Time) bool {
+	if !c.tally.tripped(now) {
+		return false
+	}
+	c.open = true
+	c.era++
+	c.probeAt, c.probe, c.prober = now.Add(c.pause), nil, source{}
+	return true
 }

@@ -2,36 +2,29 @@ package origin
 
 import (
 	"errors"
-	"runtime"
 	"testing"
 	"testing/synctest"
 	"time"
 )
 
-// call runs one call to its end, and gives hystrix a chance to count it.
+// call runs one call to its end.
 func call(t *testing.T, b *Breaker, key uint64, verdict Verdict) {
 	t.Helper()
 	p := acquire(t, b, key)
 	p.Release()
 	p.Report(verdict)
-	runtime.Gosched()
 }
 
-// awaitOpen asks for slots, reporting nothing, until hystrix has caught up.
-// It counts tries because a bubble's clock stands still meanwhile.
-func awaitOpen(t *testing.T, b *Breaker) {
+func wantOpen(t *testing.T, b *Breaker, want bool) {
 	t.Helper()
-	for range 10_000_000 {
-		p, err := b.Acquire(t.Context(), Call{Key: 0, Class: Low})
-		if errors.Is(err, ErrOpen) {
-			return
-		}
-		if err == nil {
-			p.Release()
-		}
-		runtime.Gosched()
+	if got := b.Stats().Open; got != want {
+		t.Fatalf("open: %t, want %t", got, want)
 	}
-	t.Fatal("the circuit did not open")
+}
+
+// counted returns the calls in hystrix's window.
+func counted(b *Breaker) int {
+	return int(b.circuit.tally.hystrix.counts.NumRequests().Sum(time.Now())) + b.circuit.tally.batched
 }
 
 // trip opens the circuit with the default MinCalls of failures, each of its own key.
@@ -43,7 +36,7 @@ func trip(t *testing.T, b *Breaker) {
 			p.Report(Failure)
 		}
 	}
-	awaitOpen(t, b)
+	wantOpen(t, b, true)
 }
 
 func TestOneProbeRunsThenTheCircuitReopensThenCloses(t *testing.T) {
@@ -102,10 +95,9 @@ func TestTimeoutsOpenTheCircuitAtTheConfiguredShare(t *testing.T) {
 		}
 		for range 1000 {
 			acquire(t, b, 0).Release()
-			runtime.Gosched()
 		}
 		call(t, b, 0, Timeout)
-		awaitOpen(t, b)
+		wantOpen(t, b, true)
 	})
 }
 
@@ -113,7 +105,6 @@ func TestClientsThatLeaveNeitherOpenTheCircuitNorDiluteFailures(t *testing.T) {
 	inBubble(t, Config{}, func(t *testing.T, b *Breaker) {
 		for range 500 {
 			acquire(t, b, 0).Release()
-			runtime.Gosched()
 		}
 		trip(t, b)
 	})
@@ -124,13 +115,13 @@ func TestBrokenKeysWeighOncePerWindow(t *testing.T) {
 		for i := range uint64(1000) {
 			call(t, b, 1+i%3, Failure)
 		}
-		if got := b.circuit.tally.calls; got != 3 {
+		if got := counted(b); got != 3 {
 			t.Errorf("%d failures counted, want 3", got)
 		}
 		time.Sleep(window)
 		call(t, b, 1, Failure)
-		if got := b.circuit.tally.calls; got != 4 {
-			t.Errorf("%d failures counted after a window, want 4", got)
+		if got := counted(b); got != 1 {
+			t.Errorf("%d failures counted after a window, want the new one", got)
 		}
 	})
 }
@@ -142,14 +133,14 @@ func TestOneKeyCannotOpenEvenTheTouchiestCircuit(t *testing.T) {
 			time.Sleep(100 * time.Millisecond)
 		}
 		call(t, b, 2, Failure)
-		awaitOpen(t, b)
+		wantOpen(t, b, true)
 	})
 }
 
 func TestMemoryOfFailedKeysIsBounded(t *testing.T) {
-	counts := tally{blamed: map[uint64]time.Time{}}
+	counts := tally{}
 	for key := range uint64(3 * maxBlamed) {
-		if !counts.blame(time.Now(), key) || len(counts.blamed) > maxBlamed {
+		if !counts.fail(time.Now(), key) || len(counts.blamed) > maxBlamed {
 			t.Fatalf("key %d was not counted, or %d keys are held", key, len(counts.blamed))
 		}
 	}
@@ -194,7 +185,7 @@ func TestStragglersNeitherCloseNorReopenTheCircuit(t *testing.T) {
 		for _, p := range stragglers {
 			p.Report(Timeout)
 		}
-		if got := b.circuit.tally.calls; got != 1 {
+		if got := counted(b); got != 1 {
 			t.Errorf("%d calls counted, want the probe alone", got)
 		}
 	})
@@ -206,7 +197,7 @@ func TestOpeningRefusesTheQueueAndTheProbeWaitsForASlot(t *testing.T) {
 		waiting := enqueue(t.Context(), b)
 		first.Report(Timeout)
 		second.Report(Timeout)
-		awaitOpen(t, b)
+		wantOpen(t, b, true)
 		synctest.Wait()
 		if len(waiting) == 0 || !errors.Is(<-waiting, ErrOpen) {
 			t.Fatal("the queued call was not refused at once")
@@ -242,9 +233,9 @@ func TestBreakersDoNotShareACircuit(t *testing.T) {
 		t.Fatal(err)
 	}
 	inBubble(t, Config{}, func(t *testing.T, b *Breaker) {
+		call(t, other, 1, Failure)
 		trip(t, b)
-		if other.circuit.tally.hystrix.IsOpen() {
-			t.Error("the other breaker's hystrix circuit opened")
-		}
+		call(t, other, 2, Failure)
+		wantOpen(t, other, false)
 	})
 }

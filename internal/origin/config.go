@@ -9,6 +9,7 @@ import (
 const (
 	defaultMaxConcurrent      = 64
 	defaultMaxQueue           = 1024
+	longestQueue              = 8192 // that the default grows to, before a fast origin
 	defaultQueueTimeout       = time.Second
 	defaultTimeout            = 3 * time.Second
 	defaultRefreshesPerSecond = 100
@@ -20,6 +21,9 @@ const (
 // Config mirrors breaker.Config, which documents the fields.
 type Config struct {
 	MaxConcurrent      int
+	Adaptive           bool
+	FleetMaxConcurrent int
+	FleetName          string
 	MaxQueue           int
 	QueueTimeout       time.Duration
 	Timeout            time.Duration
@@ -32,6 +36,8 @@ type Config struct {
 
 func (c Config) validate() error {
 	switch {
+	case c.FleetName != "" && c.FleetMaxConcurrent <= 0:
+		return fmt.Errorf("breaker: Config.FleetName is %q, but there is no cap to share: set FleetMaxConcurrent", c.FleetName)
 	case c.QueueTimeout < 0:
 		return fmt.Errorf("breaker: Config.QueueTimeout is %v: give a positive duration, or a negative MaxQueue for no queue", c.QueueTimeout)
 	case c.FailurePercent > 100:
@@ -48,6 +54,9 @@ func (c Config) validate() error {
 func (c Config) resolved() Config {
 	return Config{
 		MaxConcurrent:      setting(c.MaxConcurrent, defaultMaxConcurrent),
+		Adaptive:           c.Adaptive || c.MaxConcurrent == 0,
+		FleetMaxConcurrent: setting(c.FleetMaxConcurrent, 0),
+		FleetName:          c.FleetName,
 		MaxQueue:           setting(c.MaxQueue, defaultMaxQueue),
 		QueueTimeout:       setting(c.QueueTimeout, defaultQueueTimeout),
 		Timeout:            setting(c.Timeout, defaultTimeout),

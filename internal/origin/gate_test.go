@@ -15,8 +15,7 @@ import (
 
 func TestMain(m *testing.M) { leaktest.Main(m) }
 
-// inBubble builds a breaker outside a bubble, where hystrix's goroutines must
-// live, and runs test inside one.
+// inBubble runs test on a new breaker, in virtual time.
 func inBubble(t *testing.T, cfg Config, test func(*testing.T, *Breaker)) {
 	t.Helper()
 	b, err := New(cfg)

@@ -77,7 +77,7 @@ func (b *Breaker) promote(p *Permit) {
 		w := p.applicants[0]
 		p.applicants = p.applicants[1:]
 		if w.queued() {
-			b.settle(w, p.lend(w.call), nil)
+			b.settle(w, p.lend(w.Key), nil)
 		}
 	}
 }

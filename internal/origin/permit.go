@@ -12,37 +12,38 @@ const (
 	Timeout
 )
 
-// String returns the verdict's name, which is also that of its hystrix event.
-func (v Verdict) String() string {
-	switch v {
-	case Success:
-		return "success"
-	case Timeout:
-		return "timeout"
-	default:
-		return "failure"
-	}
-}
-
 // A Permit allows one call to the origin. Its slot and its verdict are
 // separate: a call that timed out has a verdict while it still runs.
 type Permit struct {
 	breaker *Breaker
-	key     uint64
-	class   Class  // of the call that took the slot
-	era     uint64 // of the circuit, when the call began
-	repeat  bool   // a probe by the key that also took the one before
+	slot
+	ticket ticket
+	key    uint64
+	era    uint64 // of the circuit, when the call began
+	probe  bool
+	repeat bool // a probe of the same source as the one before
 
 	// The rest is guarded by breaker.mu.
 	released, reported bool
 	// The unreleased permits of one slot form a list. Only the last is at work.
 	lender, borrower *Permit
 	applicants       []*waiter // nested calls that wait to borrow
+	borrowed         bool
 }
 
-// lend returns a permit for c on p's slot.
-func (p *Permit) lend(c Call) *Permit {
-	p.borrower = &Permit{breaker: p.breaker, key: c.Key, class: p.class, era: p.era, lender: p}
+// A slot describes the call that took it. Borrowers count as part of that call.
+type slot struct {
+	group  *group
+	client uint64
+	class  Class
+	began  time.Time
+}
+
+func (p *Permit) source() source { return source{p.key, p.client, p.group} }
+
+// lend returns a permit for a nested call on p's slot.
+func (p *Permit) lend(key uint64) *Permit {
+	p.borrower = &Permit{breaker: p.breaker, slot: p.slot, key: key, era: p.era, lender: p, borrowed: true}
 	return p.borrower
 }
 
@@ -50,10 +51,13 @@ func (p *Permit) lend(c Call) *Permit {
 // too. It is safe to repeat, from any goroutine.
 func (p *Permit) Release() {
 	b := p.breaker
-	b.lock()
+	b.mu.Lock()
 	defer b.mu.Unlock()
 	if p.released {
 		return
+	}
+	if !p.reported {
+		b.measure(time.Now(), p, Success)
 	}
 	lender, borrower := p.lender, p.borrower
 	p.released, p.lender, p.borrower, p.applicants = true, nil, nil, nil
@@ -66,23 +70,28 @@ func (p *Permit) Release() {
 		b.promote(lender)
 	}
 	if lender == nil && borrower == nil {
-		b.hold(p.class, -1)
-		b.dispatch()
+		b.hold(p.slot, -1)
 	}
+	b.dispatch()
 }
 
 // Report tells the circuit how the call ended. Only the first report counts.
-// It may come before or after Release, or never.
+// It may come after Release, or never, but the tuned cap then takes the call
+// for a success.
 func (p *Permit) Report(verdict Verdict) {
 	b := p.breaker
-	b.lock()
+	b.mu.Lock()
 	defer b.mu.Unlock()
 	if p.reported {
 		return
 	}
 	p.reported = true
 	now := time.Now()
-	b.circuit.record(now, p, verdict)
-	b.checkCircuit(now)
+	if !p.released {
+		b.measure(now, p, verdict)
+	}
+	if b.circuit.record(now, p, verdict) {
+		b.refuseQueued(now)
+	}
 	b.dispatch()
 }

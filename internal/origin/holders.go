@@ -1,0 +1,154 @@
+package origin
+
+import "time"
+
+// holders counts the slots that each group and client holds, in bounded memory.
+// It is not safe for concurrent use.
+type holders struct {
+	groups map[string]*group
+	all    []*group // in order of first use
+
+	// A count-min sketch: each client counts in one cell of both rows, and the
+	// emptier of the two is the better estimate.
+	clients [2][128]usage
+	top     uint64 // the client that holds the most, as of its latest admission
+
+	// Those who asked lately and were no burden. Headroom is kept for them.
+	lightGroups  lastSeen[*group]
+	lightClients lastSeen[uint64]
+}
+
+// A group is a pipeline or a loader.
+type group struct {
+	usage
+	name          string
+	priority, cap int // as of its latest call
+	baseline      baseline
+	line          line
+}
+
+// A usage is what one group or client holds.
+type usage struct {
+	held   int
+	slowAt time.Time // from when its calls count as slow, unless a quick one ends
+}
+
+// burdens reports whether u holds many slots and is slow to give them back.
+func (u *usage) burdens(now time.Time, many int) bool {
+	return u.held >= many && !now.Before(u.slowAt)
+}
+
+func (h *holders) group(name string) *group {
+	g := h.groups[name]
+	if g == nil {
+		g = &group{name: name}
+		h.groups[name], h.all = g, append(h.all, g)
+	}
+	return g
+}
+
+func (h *holders) cells(client uint64) (a, b *usage) {
+	hash := client * 0x9e3779b97f4a7c15
+	return &h.clients[0][hash>>57], &h.clients[1][hash>>50&127]
+}
+
+func (h *holders) client(client uint64) *usage {
+	a, b := h.cells(client)
+	if b.held < a.held {
+		return b
+	}
+	return a
+}
+
+func (h *holders) usages(s slot) [3]*usage {
+	a, b := h.cells(s.client)
+	return [...]*usage{a, b, &s.group.usage}
+}
+
+func (h *holders) add(s slot, n int) {
+	for _, u := range h.usages(s) {
+		u.held += n
+	}
+}
+
+// arrive notes that r asks for a slot.
+func (h *holders) arrive(now time.Time, r request, many int) {
+	if !r.group.burdens(now, many) {
+		h.lightGroups.see(now, r.group)
+	}
+	if !h.client(r.Client).burdens(now, many) {
+		h.lightClients.see(now, r.Client)
+	}
+}
+
+// begin notes a call that is about to take a slot.
+func (h *holders) begin(now time.Time, s slot, slow time.Duration) {
+	slowAt := now.Add(slow)
+	for _, u := range h.usages(s) {
+		if u.held == 0 {
+			u.slowAt = slowAt
+		}
+	}
+	if h.client(s.client).held >= h.client(h.top).held {
+		h.top = s.client
+	}
+}
+
+// end notes how long a call took.
+func (h *holders) end(now time.Time, s slot, took, slow time.Duration) {
+	if took < slow {
+		now = now.Add(slow)
+	}
+	for _, u := range h.usages(s) {
+		u.slowAt = now
+	}
+}
+
+// crowdsOut reports whether r would take one of the last slots from others who
+// are likely to need it. A lone client, on a lone group, may have them all.
+func (h *holders) crowdsOut(now time.Time, r request, many int) bool {
+	switch {
+	case r.group.held < many:
+		return false
+	case h.client(r.Client).burdens(now, many) && h.lightClients.other(now, r.Client):
+		return true
+	case r.Client != h.top && h.client(h.top).held > max(r.group.held/2, 1):
+		return false // the group's burden is another client's doing
+	default:
+		return r.group.burdens(now, many) && h.lightGroups.other(now, r.group)
+	}
+}
+
+// heldByOther returns the slots of a client or group, not r's, that holds most
+// of those in use, or 0.
+func (h *holders) heldByOther(r request, running int) int {
+	if held := h.client(h.top).held; h.top != r.Client && held > running/2 {
+		return held
+	}
+	for _, g := range h.all {
+		if g != r.group && g.held > running/2 {
+			return g.held
+		}
+	}
+	return 0
+}
+
+// lastSeen remembers enough to tell whether anyone but a given one came lately.
+type lastSeen[K comparable] struct {
+	latest      K
+	at, otherAt time.Time
+}
+
+func (s *lastSeen[K]) see(now time.Time, k K) {
+	if k != s.latest {
+		s.latest, s.otherAt = k, s.at
+	}
+	s.at = now
+}
+
+func (s *lastSeen[K]) other(now time.Time, k K) bool {
+	if k == s.latest {
+		return now.Sub(s.otherAt) < window
+	}
+	return now.Sub(s.at) < window
+}

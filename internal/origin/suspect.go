@@ -1,0 +1,62 @@
+package origin
+
+import (
+	"math/bits"
+	"time"
+)
+
+// maxLead bounds how long a majority outlasts its votes.
+const maxLead = 32
+
+// A majority finds the value that has most of the recent votes, if one has, by
+// the Boyer-Moore vote.
+type majority[K comparable] struct {
+	leader K
+	lead   int
+}
+
+func (m *majority[K]) vote(k K) {
+	switch {
+	case m.lead == 0:
+		m.leader, m.lead = k, 1
+	case k == m.leader:
+		m.lead = min(m.lead+1, maxLead)
+	default:
+		m.lead--
+	}
+}
+
+// A suspect is the client, or the group, behind most failures. How the calls of
+// the others end tells whether the fault is the suspect's or the origin's.
+type suspect[K comparable] struct {
+	majority[K]
+	calls, failures uint16    // a bit for each of the others' latest calls
+	succeeded       time.Time // when the latest of them did
+}
+
+func (s *suspect[K]) witness(now time.Time, k K, failed bool) {
+	if s.lead == 0 && s.calls == 0 || k == s.leader {
+		return
+	}
+	s.calls, s.failures = s.calls<<1|1, s.failures<<1
+	if failed {
+		s.failures |= 1
+	} else {
+		s.succeeded = now
+	}
+}
+
+// othersFail reports whether at least percent of the others' latest calls failed.
+func (s *suspect[K]) othersFail(percent int) bool {
+	return s.failures != 0 && bits.OnesCount16(s.failures)*100 >= bits.OnesCount16(s.calls)*percent
+}
+
+// spares reports whether nothing suggests that a call by k would fail.
+func (s *suspect[K]) spares(k K, percent int) bool {
+	return k != s.leader && !s.othersFail(percent)
+}
+
+// othersSucceed reports whether the others are known to be served.
+func (s *suspect[K]) othersSucceed(now time.Time, percent int) bool {
+	return now.Sub(s.succeeded) < window && !s.othersFail(percent)
+}
