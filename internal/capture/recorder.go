@@ -191,6 +191,9 @@ func (r *Recorder) Finish() Response {
 	return r.response
 }
 
+// Spare returns the handler's header after Finish, for the caller to reuse.
+func (r *Recorder) Spare() http.Header { return r.header }
+
 func (r *Recorder) snapshot() {
 	r.response.Fields, r.response.Tags = changes(r.base, r.header), appendTags(r.response.Tags, r.header)
 }

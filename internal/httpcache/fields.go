@@ -11,8 +11,11 @@ import (
 )
 
 // Header returns fields as a header. The two share their values.
-func Header(fields []entry.Field) http.Header {
-	h := make(http.Header, len(fields))
+func Header(fields []entry.Field) http.Header { return Fill(make(http.Header, len(fields)), fields) }
+
+// Fill is Header in the place of a header that is no longer needed.
+func Fill(h http.Header, fields []entry.Field) http.Header {
+	clear(h)
 	for _, f := range fields {
 		name := http.CanonicalHeaderKey(f.Name)
 		if earlier := h[name]; earlier != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/breakwater/breakwater/internal/httpcache"
 	"github.com/breakwater/breakwater/internal/readthrough"
 	"github.com/breakwater/breakwater/internal/reason"
+	"github.com/breakwater/breakwater/internal/tag"
 )
 
 // maxHeaderSize bounds the bytes of the headers that are stored with a response.
@@ -37,11 +38,10 @@ func (r *Run) result() readthrough.Result {
 		r.flow.Group.CountNotFound(flight.Bytes)
 	}
 	raised := null && r.Result.Replayable
-	if tags = append(tags, flight.Tags...); r.Renewed {
+	if r.Renewed {
 		tags = append(tags, flight.Old.Tags...)
 	}
-	slices.Sort(tags)
-	tags = slices.Compact(tags)
+	tags = union(flight.Tags, tags)
 	rules := cache.Rules.Evaluate(httpcache.Response{Status: r.status(), Header: h, Null: null, Asked: r.attempt.Began, Received: time.Now()})
 
 	switch r.Reason = r.personal(); {
@@ -77,6 +77,16 @@ func (r *Run) result() readthrough.Result {
 		complete(e, h, r.recorder.Inherited())
 	}
 	return readthrough.Result{Kind: readthrough.Stored, Entry: e, NoLateJoin: rules.NoLateJoin}
+}
+
+// union leaves known as it is, since others may be reading it.
+func union(known, more []tag.Tag) []tag.Tag {
+	if len(more) == 0 {
+		return known
+	}
+	more = append(more, known...)
+	slices.Sort(more)
+	return slices.Compact(more)
 }
 
 // failure gives those who wait the handler's own response, if it is whole and for anyone.

@@ -176,7 +176,7 @@ func (r *Run) TimedOut() bool {
 
 func (r *Run) header() http.Header {
 	if r.headers == nil {
-		r.headers = httpcache.Header(r.Response.Fields)
+		r.headers = httpcache.Fill(r.recorder.Spare(), r.Response.Fields)
 	}
 	return r.headers
 }

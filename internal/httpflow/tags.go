@@ -46,7 +46,9 @@ func ParseTemplates(tags []string) (templates []Template, err error) {
 // ReadTags returns the tags of a read that are known before its load.
 func (q *Request) ReadTags() []tag.Tag {
 	tags, _ := q.appendTags(q.pathTags(), q.Cache.Tags, maxEntryTags)
-	return append(tags, q.Group.Tag)
+	tags = append(tags, q.Group.Tag)
+	slices.Sort(tags)
+	return slices.Compact(tags)
 }
 
 // WriteTags returns what a write invalidates unless it is rejected. For a POST

@@ -33,7 +33,10 @@ func Row(filter, id string) Tag { return hash("row:" + filter + "\x00" + id) }
 // slashes, and the plus sign and leading zeros of a number are ignored.
 func Path(p string) Tag {
 	folded := append(make([]byte, 0, 128), "path:"...)
-	for segment := range strings.SplitSeq(path.Clean("/" + strings.ToLower(strings.TrimPrefix(p, "/")))[1:], "/") {
+	if !strings.HasPrefix(p, "/") {
+		p = "/" + p
+	}
+	for segment := range strings.SplitSeq(path.Clean(strings.ToLower(p))[1:], "/") {
 		folded = append(append(folded, '/'), foldNumber(segment)...)
 	}
 	return Tag(xxhash.Sum64(folded))
@@ -44,7 +47,7 @@ func foldNumber(s string) string {
 	if !negative {
 		digits = strings.TrimPrefix(s, "+")
 	}
-	if digits == "" || strings.Trim(digits, "0123456789") != "" {
+	if digits == "" || strings.ContainsFunc(digits, func(c rune) bool { return c < '0' || c > '9' }) {
 		return s
 	}
 	switch digits = strings.TrimLeft(digits, "0"); {
