@@ -57,6 +57,22 @@ func TestAURLHasABoundedNumberOfVariants(t *testing.T) {
 	})
 }
 
+func TestAVariantInDemandWinsAPlaceFromJunk(t *testing.T) {
+	inBubble(t, func(_ *testing.T, a *app) {
+		o := a.mount(route{policy: cached(time.Hour), handler: stating("Vary: Accept-Encoding", counting)})
+		for i := range 1000 {
+			a.get("/items/1", "Accept-Encoding", fmt.Sprint("junk", i))
+		}
+		for range 50 {
+			a.get("/items/1", "Accept-Encoding", "gzip, br").wantStatus(200)
+			a.get("/items/1", "Accept-Encoding", fmt.Sprint("more-junk", o.runs()))
+		}
+		o.wantRuns(1000 + 50 + 2)
+		a.send(http.MethodPut, "/items/1", "")
+		a.get("/items/1", "Accept-Encoding", "gzip, br").want(200, "v1054")
+	})
+}
+
 func TestAWriteEndsEveryVariantAndQuery(t *testing.T) {
 	inBubble(t, func(_ *testing.T, a *app) {
 		o := a.mount(route{policy: cached(time.Hour), handler: stating("Vary: Accept", counting)})

@@ -9,6 +9,7 @@ import (
 	"github.com/breakwater/breakwater/internal/link"
 	"github.com/breakwater/breakwater/internal/origin"
 	"github.com/breakwater/breakwater/internal/readthrough"
+	"github.com/breakwater/breakwater/internal/stack"
 )
 
 const (
@@ -131,6 +132,7 @@ func (g *Group) lead(ctx context.Context, job *Job, batch *readthrough.Batch, ti
 
 // run loads each of a batch's flights that no other instance does.
 func (g *Group) run(ctx context.Context, job *Job, batch *readthrough.Batch, budget link.Budget) {
+	stack.Grow()
 	for batch.Pending() {
 		flights, err := batch.Next(&budget, func() error { return g.refusal(job, &batch.Lenders) })
 		if err != nil {
@@ -188,7 +190,10 @@ func (g *Group) LoadAlone(ctx context.Context, job *Job, key readthrough.Key) re
 	}
 	a.done = make(chan struct{})
 	a.startTimer()
-	go job.Origin.Load(a)
+	go func() {
+		stack.Grow()
+		job.Origin.Load(a)
+	}()
 	select {
 	case <-a.done:
 	case <-ctx.Done():

@@ -12,6 +12,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/breakwater/breakwater/internal/stack"
 )
 
 const (
@@ -123,7 +125,7 @@ func run[T any](ctx context.Context, places chan struct{}, timeout time.Duration
 			<-places
 			done <- r
 		}()
-		growStack(0)
+		stack.Grow()
 		r.value, r.err = fn(ctx)
 	}()
 	select {
@@ -132,15 +134,6 @@ func run[T any](ctx context.Context, places chan struct{}, timeout time.Duration
 	case <-ctx.Done():
 		return zero, context.Cause(ctx)
 	}
-}
-
-// growStack gives a new goroutine the stack that go-redis needs in one step,
-// while there is nothing on it to copy.
-//
-//go:noinline
-func growStack(i int) byte {
-	var frame [10 << 10]byte
-	return frame[i]
 }
 
 // admit lets every call through a closed circuit, and one per pause through an open one.
