@@ -11,7 +11,7 @@ import (
 // memoryFor returns a Config.Memory that holds n entries of 1 KiB with room to spare.
 func memoryFor(n int) int { return max(n*2560, 256*mib) }
 
-// BenchmarkKeys serves 100,000 keys, far more than the hot table holds. Every
+// BenchmarkKeys serves 100,000 keys, far more than are kept decoded. Every
 // system gets the same keys in the same order.
 func BenchmarkKeys(b *testing.B) {
 	paths := productPaths(products)
@@ -26,7 +26,7 @@ func BenchmarkKeys(b *testing.B) {
 		{"zipf", rand.NewZipf(random, 1.01, 1, products-1).Uint64},
 		{"uniform", func() uint64 { return random.Uint64N(products) }},
 	} {
-		// Popularity is unrelated to the order of loading, which decides who is in the hot table at first.
+		// Popularity is unrelated to the order of loading, and so to the place in memory.
 		ranked := random.Perm(products)
 		order := make([]string, 1<<20)
 		for i := range order {

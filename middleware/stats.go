@@ -80,8 +80,8 @@ type PipelineStats struct {
 	// Waiting is the most requests that wait on one load just now, and WaitingOn that load's URL.
 	Waiting   int    `json:"waiting"`
 	WaitingOn string `json:"waiting_on,omitempty"`
-	// Expiry is the spread of the seconds of freshness left, over the sample of
-	// entries in the hot table. HotExpiring counts the hot ones with under ten.
+	// Expiry is the spread of the seconds of freshness left, over the hot keys
+	// and a sample of the rest. HotExpiring counts the hot ones with under ten.
 	Expiry      Histogram `json:"expiry"`
 	HotExpiring int       `json:"hot_expiring"`
 

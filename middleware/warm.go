@@ -17,6 +17,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/breakwater/breakwater/breaker"
+	"github.com/breakwater/breakwater/internal/chain"
 	"github.com/breakwater/breakwater/internal/core"
 )
 
@@ -90,7 +91,7 @@ func (g *Guard) Warm(ctx context.Context, w Warmup) (WarmupResult, error) {
 	}
 	g.warmups.Add(1)
 	defer g.warmups.Add(-1)
-	ctx, cancel := context.WithCancelCause(valueless{ctx})
+	ctx, cancel := context.WithCancelCause(chain.WithExpected(valueless{ctx}))
 	defer cancel(nil)
 	if g.core.Context().Err() != nil { // AfterFunc would let the first request out
 		cancel(core.ErrClosed)

@@ -1,4 +1,4 @@
-// Package chain stores entries in tiers: a lock-free table of hot entries,
+// Package chain stores entries in tiers: a lock-free table,
 // freecache, the user's own tier and Redis. Every tier is checked for
 // invalidation when it is read, so none is relied on to delete anything.
 package chain
@@ -45,6 +45,7 @@ type Chain struct {
 	custom     store.Tier // nil without one
 	customLink *link.Link
 	nulls      *rate.Limiter
+	seenOnce   allowance
 	// self is the epoch of stamps that count in our own ticks, which is all we
 	// have without the fleet. No other process accepts them.
 	self uint64
@@ -60,6 +61,7 @@ func New(m *Memory, prefix string, custom store.Tier, customLink *link.Link, f *
 		custom:     custom,
 		customLink: customLink,
 		nulls:      rate.NewLimiter(nullsPerSecond, nullsPerSecond),
+		seenOnce:   allowance{left: m.size / 2, byMinute: map[int64]int{}},
 		self:       rand.Uint64() | 1<<63,
 	}
 }

@@ -44,25 +44,25 @@ func chainOver(tier *mapTier) *Chain {
 
 func share(c *Chain, name string, e *entry.Entry) {
 	e.Stamp = c.Stamp(c.Now(), e.Tags)
-	c.Store(context.Background(), []Write{{Name: name, Entry: e}}, start)
+	c.Store(context.Background(), []Write{{Key: []byte(name), Entry: e}}, start)
 }
 
 func TestATierIsCheckedWhenItIsRead(t *testing.T) {
 	tags := []tag.Tag{tag.Named("t")}
 	fetch := func(c *Chain, now int64) Found {
-		return c.Fetch(context.Background(), new(link.Budget(time.Second)), []Key{{"k", tags}}, now)[0]
+		return c.Fetch(context.Background(), new(link.Budget(time.Second)), []Key{{Name([]byte("k")), tags}}, now)[0]
 	}
 	for name, after := range map[string]func(*Chain, *mapTier) Found{
 		"expired":     func(c *Chain, _ *mapTier) Found { return fetch(c, start+hour) },
 		"invalidated": func(c *Chain, _ *mapTier) Found { c.Invalidate(tags); return fetch(c, start) },
 		"maybe stale": func(c *Chain, _ *mapTier) Found { c.MarkStale(); return fetch(c, start) },
 		"retracted": func(c *Chain, _ *mapTier) Found {
-			c.Store(context.Background(), []Write{{Name: "k", Retract: true}}, start)
+			c.Store(context.Background(), []Write{{Key: []byte("k"), Retract: true}}, start)
 			return fetch(c, start)
 		},
 		"another process": func(_ *Chain, tier *mapTier) Found { return fetch(chainOver(tier), start) },
 		"damaged": func(c *Chain, tier *mapTier) Found {
-			tier.values["p:k"][small/2] ^= 1
+			tier.values["p:"+Name([]byte("k"))][small/2] ^= 1
 			return fetch(c, start)
 		},
 	} {
@@ -93,7 +93,7 @@ func TestNullEntriesLeaveTheProcessAtABoundedRate(t *testing.T) {
 		if n := len(tier.values); n < 1000 || n > 1100 || tier.ttl != time.Minute {
 			t.Errorf("ten seconds of flood left %d null entries for %v; want 100 a second and a burst, for a minute", n, tier.ttl)
 		}
-		if share(c, "real", version(1, small)); tier.values["p:real"] == nil {
+		if share(c, "real", version(1, small)); tier.values["p:"+Name([]byte("real"))] == nil {
 			t.Error("the flood kept a real entry out")
 		}
 	})

@@ -67,14 +67,15 @@ func (t *table) keepDecoded(it *item, now int64) {
 		return
 	}
 	it.decoded.Store(d)
-	if !it.typed {
+	if !d.Typed {
 		t.decoded.Add(int64(decodedSize(&d.Entry)))
 		t.makeRoom(0, now)
 	}
 }
 
+// dropDecoded leaves a typed item as it is, since its size covers its decoded form.
 func (t *table) dropDecoded(it *item) {
-	if d := it.decoded.Load(); d != nil && !it.typed {
+	if d := it.decoded.Load(); d != nil && !d.Typed {
 		it.decoded.Store(nil)
 		t.decoded.Add(-int64(decodedSize(&d.Entry)))
 	}

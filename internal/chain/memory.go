@@ -27,6 +27,7 @@ const (
 type Memory struct {
 	Clock
 
+	size           int
 	seed           maphash.Seed
 	entries, nulls *table
 	// overflow takes what entries evicts, if it is small enough, and a hit moves it back.
@@ -36,6 +37,7 @@ type Memory struct {
 	// mu serialises writers, which keep a key in one place. Hits never wait for it.
 	mu      sync.Mutex
 	scratch Scratch
+	hand    int // the slot at which takeExtensions goes on
 }
 
 // seconds is freecache's clock, which spares every hit a second look at the
@@ -46,7 +48,7 @@ func (s *seconds) Now() uint32 { return s.Load() }
 
 // NewMemory returns tables that take about size bytes in all. Call Sweep every second.
 func NewMemory(size int, now int64) *Memory {
-	m := &Memory{seed: maphash.MakeSeed()}
+	m := &Memory{size: size, seed: maphash.MakeSeed()}
 	m.marks = tag.NewMarks(size / 32 * marksShare)
 	m.entries = newTable(size/32*entriesShare, m.demote)
 	m.nulls = newTable(size/32*nullsShare, func(*item) {})
@@ -55,7 +57,7 @@ func NewMemory(size int, now int64) *Memory {
 	return m
 }
 
-// hash never returns zero, in its lower half either.
+// hash is odd, since the index and the ghosts take zero for none.
 func (m *Memory) hash(key []byte) uint32 { return uint32(maphash.Bytes(m.seed, key)) | 1 }
 
 // Found is the outcome of a lookup. Entry is nil on a miss.
@@ -104,17 +106,20 @@ func (m *Memory) Get(key []byte, now int64, s *Scratch) Found {
 
 	it.use()
 	heat := slot.touch(s.roll())
-	d := it.decoded.Load()
-	if d == nil && (it.typed || t.worthDecoding(uint64(heat)+hitHeat)) && m.mu.TryLock() {
-		t.keepDecoded(it, now)
-		m.mu.Unlock()
-		d = it.decoded.Load()
-	}
 	found := Found{Entry: &s.entry, Tier: Hot, Hot: heat >= hotHeat && t == m.entries}
+	d := it.decoded.Load()
+	if d == nil {
+		if !it.decode(&s.entry) {
+			return Found{}
+		}
+		if (s.entry.Typed || t.worthDecoding(uint64(heat)+hitHeat)) && m.mu.TryLock() {
+			t.keepDecoded(it, now)
+			m.mu.Unlock()
+			d = it.decoded.Load()
+		}
+	}
 	if d != nil {
 		found.Entry, found.Decoded = &d.Entry, &d.value
-	} else if !it.decode(&s.entry) {
-		return Found{}
 	}
 
 	if tick, checked := m.Now(), Tick(it.checked.Load()); checked != tick {
@@ -137,7 +142,7 @@ func (s *Scratch) read(cache *freecache.Cache, key []byte) (Tick, bool) {
 		return 0, false
 	}
 	s.buffer = value
-	return Tick(binary.LittleEndian.Uint64(value)), s.entry.Decode(value[tickSize:]) == nil
+	return Tick(binary.LittleEndian.Uint64(value)), s.entry.Decode(value[prefixSize:]) == nil
 }
 
 // checkOverflow judges the entry that s has read from freecache.
@@ -158,7 +163,7 @@ func (m *Memory) promote(key []byte, now int64) {
 	defer m.mu.Unlock()
 	if tick, ok := m.scratch.read(m.overflow, key); ok {
 		it := newItem(m.hash(key), key, &m.scratch.entry, tick)
-		it.queue = protected
+		it.queue, it.sighting = protected, sighting(m.scratch.buffer[tickSize])
 		m.entries.put(it, now)
 		m.overflow.Del(key)
 	}
@@ -174,6 +179,10 @@ func (m *Memory) demote(it *item) {
 // tick, unless it has been invalidated meanwhile.
 func (m *Memory) Put(key []byte, e *entry.Entry, since Tick, now int64) {
 	it := newItem(m.hash(key), key, e, since)
+	if e.Brief { // another request has stored it, so this is the second
+		it.sighting = storedBriefly
+		it.use()
+	}
 	home, other := m.entries, m.nulls
 	if e.Null {
 		home, other = other, home

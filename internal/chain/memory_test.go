@@ -402,7 +402,7 @@ func checkAccounts(t rapid.TB, table *table) {
 				t.Fatalf("%s is queued, and not in the index", it.key())
 			}
 			items, held = items+1, held+int(it.size)
-			if d := it.decoded.Load(); d != nil && !it.typed {
+			if d := it.decoded.Load(); d != nil && !d.Typed {
 				held += decodedSize(&d.Entry)
 			}
 		}

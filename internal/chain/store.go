@@ -19,7 +19,7 @@ const (
 
 // Write is what a load leaves for the tiers outside the process.
 type Write struct {
-	Name  string
+	Key   []byte       // as in memory
 	Entry *entry.Entry // may be nil
 	// Retract ends the old entry if Entry is nil or cannot be written.
 	Retract bool
@@ -39,7 +39,7 @@ func (c *Chain) Store(ctx context.Context, writes []Write, now int64) {
 		if w.Lease != nil {
 			leases = append(leases, w.Lease)
 		}
-		v, toRedis := c.value(w, now)
+		v, toRedis := c.value(ctx, w, now)
 		if v.Data != nil {
 			values = append(values, v)
 		}
@@ -62,16 +62,20 @@ func (c *Chain) Store(ctx context.Context, writes []Write, now int64) {
 }
 
 // value returns what to store for a write, if anything, and whether Redis gets it.
-func (c *Chain) value(w Write, now int64) (v fleet.Value, toRedis bool) {
+func (c *Chain) value(ctx context.Context, w Write, now int64) (v fleet.Value, toRedis bool) {
 	if e := w.Entry; e != nil && c.valid(e) && (!e.Null || c.nulls.Allow()) {
 		lifetime := time.Duration(max(e.Keep-now, 1)) * time.Millisecond
 		if e.Null {
 			lifetime = min(lifetime, maxNullTime)
+		} else if lifetime > briefTime && !expected(ctx) && c.shorten(w.Key, e, now) {
+			brief := *e
+			brief.Brief = true
+			e, lifetime = &brief, briefTime
 		}
-		return fleet.Value{Key: c.prefix + w.Name, Data: e.Seal(), TTL: lifetime}, e.Stamp.Epoch != c.self
+		return fleet.Value{Key: c.prefix + Name(w.Key), Data: e.Seal(), TTL: lifetime}, e.Stamp.Epoch != c.self
 	}
 	if w.Retract { // with a value that reads as a miss and soon expires
-		return fleet.Value{Key: c.prefix + w.Name, Data: []byte{0}, TTL: time.Second}, c.Shared(nil)
+		return fleet.Value{Key: c.prefix + Name(w.Key), Data: []byte{0}, TTL: time.Second}, c.Shared(nil)
 	}
 	return fleet.Value{}, false
 }

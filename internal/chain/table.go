@@ -56,7 +56,8 @@ func (t *table) put(it *item, now int64) {
 		return
 	case old != nil:
 		it.queue = old.queue
-		it.uses.Store(old.uses.Load())
+		it.uses.Store(max(it.uses.Load(), old.uses.Load()))
+		it.sighting = max(it.sighting, seenAgain)
 		t.release(old)
 		s.item.Store(it)
 	default:
@@ -73,6 +74,7 @@ func (t *table) recall(it *item) {
 	if !ok {
 		return
 	}
+	it.sighting = max(it.sighting, seenAgain)
 	if age <= t.budget {
 		it.queue = protected
 	}
@@ -141,7 +143,7 @@ func (t *table) sweep(now int64) {
 		case now >= it.keep:
 			t.clear(s)
 			t.release(it)
-		case !it.typed && !t.worthDecoding(2*uint64(s.heat.Load())):
+		case !t.worthDecoding(2 * uint64(s.heat.Load())):
 			t.dropDecoded(it)
 		}
 	}

@@ -87,7 +87,11 @@ func New(o Options) *Core {
 	}
 	c.Chain = chain.New(memory, c.Prefix+"entry:", allowRefusals(o.Tier), link.New("tier", o.Logger), c.Fleet)
 	c.engine = readthrough.New(c.Chain)
-	c.workers.Go(c.sweep)
+	c.everySecond(func() {
+		c.clock.set(time.Now())
+		c.Chain.Sweep(c.Now())
+	})
+	c.everySecond(func() { c.Chain.Extend(c.ctx, c.Now()) }) // apart, since it may wait for Redis
 	return c
 }
 
@@ -118,18 +122,20 @@ func (c *Core) shutDown() error {
 	return nil
 }
 
-func (c *Core) sweep() {
-	ticker := time.NewTicker(time.Second)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-			c.clock.set(time.Now())
-			c.Chain.Sweep(c.Now())
-		case <-c.ctx.Done():
-			return
+// everySecond runs a chore on a goroutine of its own until Close.
+func (c *Core) everySecond(chore func()) {
+	c.workers.Go(func() {
+		ticker := time.NewTicker(time.Second)
+		defer ticker.Stop()
+		for {
+			select {
+			case <-ticker.C:
+				chore()
+			case <-c.ctx.Done():
+				return
+			}
 		}
-	}
+	})
 }
 
 var namePattern = regexp.MustCompile(`^[\w.:/-]{1,64}$`)

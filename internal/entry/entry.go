@@ -22,6 +22,9 @@ type Entry struct {
 	Typed bool
 	// Raised marks a null entry that stands for an error returned to the framework.
 	Raised bool
+	// Brief marks a copy outside the process that will end long before Keep,
+	// because its key had been seen only once.
+	Brief bool
 
 	// Vary lists, with commas, the request headers that chose this answer, and
 	// Variant is the digest of their values. Both are empty for most entries.

@@ -16,7 +16,7 @@ import (
 	"github.com/breakwater/breakwater/internal/tag"
 )
 
-// product, missing, typed and raised are the entries of the golden files. Between them they set every field.
+// These are the entries of the golden files. Between them they set every field.
 func product() *entry.Entry {
 	return &entry.Entry{
 		Status: 200,
@@ -45,6 +45,8 @@ func raised() *entry.Entry {
 	return &entry.Entry{Status: 404, Body: []byte{}, Null: true, Raised: true}
 }
 
+func brief() *entry.Entry { return &entry.Entry{Status: 200, Body: []byte{}, Brief: true} }
+
 func golden(t testing.TB, name string) []byte {
 	t.Helper()
 	text, err := os.ReadFile("testdata/" + name + ".v1.hex")
@@ -59,7 +61,7 @@ func golden(t testing.TB, name string) []byte {
 }
 
 func TestVersionOneKeepsItsBytes(t *testing.T) {
-	for name, e := range map[string]*entry.Entry{"product": product(), "missing": missing(), "typed": typed(), "raised": raised()} {
+	for name, e := range map[string]*entry.Entry{"product": product(), "missing": missing(), "typed": typed(), "raised": raised(), "brief": brief()} {
 		want := golden(t, name)
 		if got := e.Seal(); !bytes.Equal(got, want) {
 			t.Errorf("%s is written as\n%x, want\n%x", name, got, want)
@@ -157,7 +159,7 @@ func FuzzDecode(f *testing.F) {
 			return
 		}
 		want := bytes.Clone(b)
-		want[1] &= 0b11111 // flags of later releases are ignored
+		want[1] &= 0b111111 // flags of later releases are ignored
 		if got := e.Append(nil); !bytes.Equal(got, want) {
 			t.Fatalf("%x was accepted, but is written as %x", want, got)
 		}

@@ -290,6 +290,7 @@ func (in *instance) do(method, path string) answer {
 	in.mux.ServeHTTP(w, httptest.NewRequest(method, path, nil))
 	a := answer{code: w.Code, status: w.Header().Get("Cache-Status")}
 	if a.code == http.StatusOK {
+		path, _, _ = strings.Cut(path, "?")
 		document, rest, _ := strings.Cut(w.Body.String(), "\n")
 		err := json.Unmarshal([]byte(document), &a.item)
 		if err != nil || !strings.HasSuffix(path, "/"+a.ID) || rest != strings.Repeat(" ", a.Padding) {

@@ -88,7 +88,8 @@ func TestTierIsAskedBeforeRedisAndPromotedToMemory(t *testing.T) {
 
 func TestTierWithoutRedisKeepsWhatMemoryEvictsUntilItIsInvalidated(t *testing.T) {
 	t.Parallel()
-	s, ids := newShop(t), names("large", 30)
+	s := newShop(t)
+	ids := names("large", s.config.Memory/(largestValue/2)) // more than it holds
 	s.onLoad(func(_ http.ResponseWriter, it *item) { it.Padding = largestValue / 2 })
 	tier := s.useTier()
 	in := s.start(nil)

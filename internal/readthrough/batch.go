@@ -187,10 +187,10 @@ func (b *Batch) take(chosen func(*Flight) bool) []*Flight {
 }
 
 func (b *Batch) appendWrite(writes []chain.Write, f *Flight, w chain.Write) []chain.Write {
-	if w.Lease = f.lease; !b.engine.chain.Remote() || w == (chain.Write{}) {
+	if w.Lease = f.lease; !b.engine.chain.Remote() || w.Entry == nil && w.Lease == nil && !w.Retract {
 		return writes
 	}
-	w.Name = chain.Name(f.Bytes)
+	w.Key = f.Bytes
 	return append(writes, w)
 }
 
