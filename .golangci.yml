@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [valkey, chromium, soak, install, release]
+  build-tags: [valkey, databases, chromium, soak, install, release]
 
 linters:
   default: standard

@@ -5,9 +5,9 @@ MODULE        := github.com/breakwater/breakwater
 # The version is in the path, so that changing it installs the new one.
 TOOLS         := $(CURDIR)/bin/$(GOLANGCI_LINT_VERSION)
 GOLANGCI_LINT := "$(TOOLS)/golangci-lint"
-TAGS          := valkey,chromium,soak,install,release
+TAGS          := valkey,databases,chromium,soak,install,release
 
-.PHONY: test test-valkey test-redis6 test-release test-page test-alerts test-install smoke soak api api-record lint redis-server
+.PHONY: test test-valkey test-redis6 test-release test-databases test-page test-alerts test-install smoke soak api api-record lint redis-server
 
 # Every module, under the race detector, against real Redis processes.
 test: redis-server
@@ -28,6 +28,10 @@ test-release: redis-server
 	git archive $(RELEASED) | tar -x -C "$$dir" && \
 	go build -C "$$dir" -buildvcs=false -o proxy ./examples/proxy && \
 	BREAKWATER_RELEASED_PROXY="$$dir/proxy" go test -count 1 -tags release -run FirstRelease ./examples/proxy
+
+# The outbox on PostgreSQL and MariaDB, whose servers must be installed. Most of these tests wait, so many run at once.
+test-databases: redis-server
+	go test -race -tags databases -parallel 8 ./integration/outbox
 
 # The status page in a headless browser. Needs chromium on PATH.
 test-page: redis-server

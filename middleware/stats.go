@@ -22,6 +22,19 @@ type Stats struct {
 	Memory               MemoryStats     `json:"memory"`
 	Pipelines            []PipelineStats `json:"pipelines"`
 	Filters              []filter.Stats  `json:"filters"`
+	Outboxes             []OutboxStats   `json:"outboxes,omitempty"`
+}
+
+// OutboxStats is the state of an outbox that this instance polls.
+type OutboxStats struct {
+	Table string `json:"table"`
+	// Backlog counts the rows that Redis has yet to take, up to 100,000.
+	Backlog int `json:"backlog"`
+	// Lag is the seconds since this instance last knew that there were none. It
+	// also grows while the table cannot be read.
+	Lag float64 `json:"lag"`
+	// Error is that of the latest poll, or empty.
+	Error string `json:"error,omitempty"`
 }
 
 // MemoryStats is how full the cache in this process is.
@@ -121,6 +134,9 @@ func (g *Guard) Stats() Stats {
 	}
 	for _, f := range g.core.Filters() {
 		s.Filters = append(s.Filters, filter.Stats(f.Stats()))
+	}
+	for _, o := range g.core.Outboxes() {
+		s.Outboxes = append(s.Outboxes, OutboxStats(o))
 	}
 	return s
 }

@@ -52,8 +52,8 @@ type order struct {
 	orderInput
 }
 
-// createProduct tells the filter of the new row, which it would otherwise hide
-// until its next rebuild.
+// createProduct tells the filter of the new row, so that it can be read at once.
+// The outbox alone would take a moment.
 func (s *shop) createProduct(ctx context.Context, in productInput) (product, error) {
 	p, err := s.db.insertProduct(ctx, in)
 	if err == nil {

@@ -9,6 +9,8 @@ import (
 	"net/url"
 
 	_ "modernc.org/sqlite" // the driver
+
+	"github.com/breakwater/breakwater/store/outbox"
 )
 
 const (
@@ -40,7 +42,29 @@ WITH RECURSIVE n(id) AS (
 )
 INSERT INTO products (id, name, price_cents) SELECT id, 'Product ' || id, 199 + id % 100 * 100 FROM n`
 
-// database is the origin. It knows nothing of the cache.
+var outboxConfig = outbox.Config{Dialect: outbox.SQLite}
+
+// addOutbox has triggers tell the cache of changes to products, whoever makes them.
+func addOutbox(tx *sql.Tx) error {
+	statements, err := outbox.SQL(outboxConfig,
+		outbox.Watch{Table: "products", Filter: "product-ids", ID: "id"},
+		// The stock is not part of a product's response.
+		outbox.Watch{Table: "products", Tags: []string{"product:{id}"}, Columns: []string{"name", "price_cents"}},
+		// Pages shift only when a product comes or goes.
+		outbox.Watch{Table: "products", Tags: []string{"listing"}, Columns: []string{"id"}},
+	)
+	if err != nil {
+		return err
+	}
+	for _, statement := range statements {
+		if _, err := tx.Exec(statement); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// database is the origin. Its queries know nothing of the cache.
 type database struct{ *sql.DB }
 
 func openDatabase(path string) (*database, error) {
@@ -48,16 +72,18 @@ func openDatabase(path string) (*database, error) {
 	if err != nil {
 		return nil, err
 	}
-	pool.SetMaxOpenConns(connections + 1) // one for the filter's scan
-	pool.SetMaxIdleConns(connections + 1)
+	pool.SetMaxOpenConns(connections + 2) // one for the filter's scan, and one for the outbox
+	pool.SetMaxIdleConns(connections + 2)
 	db := &database{pool}
 
 	err = db.transact(context.Background(), func(tx *sql.Tx) error {
 		if _, err := tx.Exec(schema); err != nil {
 			return err
 		}
-		_, err := tx.Exec(seed, seededProducts)
-		return err
+		if _, err := tx.Exec(seed, seededProducts); err != nil {
+			return err
+		}
+		return addOutbox(tx)
 	})
 	if err != nil {
 		return nil, errors.Join(err, db.Close())

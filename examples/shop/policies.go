@@ -9,6 +9,7 @@ import (
 	"github.com/breakwater/breakwater/limiter"
 	"github.com/breakwater/breakwater/middleware"
 	"github.com/breakwater/breakwater/store/filter"
+	"github.com/breakwater/breakwater/store/outbox"
 )
 
 // A shop is the application: its data, and one pipeline for each group of routes.
@@ -27,6 +28,10 @@ func newShop(db *database, guard *middleware.Guard, limits []limiter.Rule) (*sho
 	}
 	ids, err := guard.Filter("product-ids", filter.Config{Scan: db.productIDs, Capacity: 2 * seededProducts})
 	if err != nil {
+		return nil, err
+	}
+	// The outbox brings the changes that other programs make to the database.
+	if err := outbox.Start(guard, db.DB, outboxConfig); err != nil {
 		return nil, err
 	}
 	var missBudget []limiter.Rule

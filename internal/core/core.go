@@ -54,9 +54,10 @@ type Core struct {
 	repeats  repeats
 	waiters  atomic.Int32 // callers inside Group.Load
 
-	mu      sync.Mutex // guards groups and filters, and orders new workers before Close
-	groups  []*Group
-	filters []Filter
+	mu       sync.Mutex // guards the lists, and orders new workers before Close
+	groups   []*Group
+	filters  []Filter
+	outboxes []func() OutboxStats
 
 	ctx     context.Context // ends at Close
 	stop    context.CancelFunc

@@ -13,6 +13,7 @@ import (
 	"github.com/breakwater/breakwater/breaker"
 	"github.com/breakwater/breakwater/middleware"
 	"github.com/breakwater/breakwater/store/filter"
+	"github.com/breakwater/breakwater/store/outbox"
 	"github.com/breakwater/breakwater/store/redisbloom"
 )
 
@@ -75,6 +76,7 @@ func TestEverySettingIsDocumented(t *testing.T) {
 		reflect.TypeFor[middleware.Config](), reflect.TypeFor[middleware.Policy](), reflect.TypeFor[middleware.Cache](),
 		reflect.TypeFor[middleware.Warmup](), reflect.TypeFor[breaker.Config](), reflect.TypeFor[filter.Config](),
 		reflect.TypeFor[redisbloom.Config](),
+		reflect.TypeFor[outbox.Config](), reflect.TypeFor[outbox.Watch](),
 	} {
 		_, section, _ := strings.Cut(page, "## "+settings.String()+"\n")
 		section, _, _ = strings.Cut(section, "\n## ")

@@ -57,6 +57,14 @@ groups:
         annotations:
           summary: "{{ $labels.pipeline }} is asked for {{ $value | humanize }} different missing keys a second: a possible penetration."
 
+      - alert: BreakwaterOutboxBehind
+        # An outbox that cannot delete its old rows fails without lagging.
+        expr: breakwater_outbox_lag_seconds > 10 or breakwater_outbox_failing == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The outbox {{ $labels.table }} is behind or failing on {{ $labels.instance }}: changes to the database may not be served."
+
       - alert: BreakwaterCircuitOpen
         expr: breakwater_circuit_open == 1
         labels: {severity: critical}

@@ -128,6 +128,27 @@ tests:
         alertname: BreakwaterCircuitOpen
         exp_alerts: []
 
+  - name: an outbox alerts when it stays behind or failing, and not for an import
+    interval: 15s
+    input_series:
+      - {series: 'breakwater_outbox_lag_seconds{table="t",instance="a"}', values: 0+15x10}
+      - {series: 'breakwater_outbox_lag_seconds{table="t",instance="b"}', values: 0x3 15 30 45 0x3}
+      - {series: 'breakwater_outbox_lag_seconds{table="t",instance="c"}', values: 0x10}
+      - {series: 'breakwater_outbox_failing{table="t",instance="c"}', values: 0 1x10}
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: BreakwaterOutboxBehind
+        exp_alerts: []
+      - eval_time: 90s
+        alertname: BreakwaterOutboxBehind
+        exp_alerts:
+          - exp_labels: {severity: critical, table: t, instance: a}
+            exp_annotations:
+              summary: "The outbox t is behind or failing on a: changes to the database may not be served."
+          - exp_labels: {severity: critical, table: t, instance: c}
+            exp_annotations:
+              summary: "The outbox t is behind or failing on c: changes to the database may not be served."
+
   - name: Redis alerts after a minute away, and not for a blip
     interval: 15s
     input_series:

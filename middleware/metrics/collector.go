@@ -11,7 +11,7 @@ import (
 // pipelines and filters that are built later. To register the collectors of
 // several guards, tell them apart with [prometheus.WrapRegistererWith].
 func NewCollector(guard *middleware.Guard) prometheus.Collector {
-	return &collector{guard, guardFamilies(), pipelineFamilies(), filterFamilies()}
+	return &collector{guard, guardFamilies(), pipelineFamilies(), filterFamilies(), outboxFamilies()}
 }
 
 type collector struct {
@@ -19,12 +19,14 @@ type collector struct {
 	ofGuard     []family[middleware.Stats]
 	ofPipelines []family[middleware.PipelineStats]
 	ofFilters   []family[filter.Stats]
+	ofOutboxes  []family[middleware.OutboxStats]
 }
 
 func (c *collector) Describe(out chan<- *prometheus.Desc) {
 	describe(out, c.ofGuard)
 	describe(out, c.ofPipelines)
 	describe(out, c.ofFilters)
+	describe(out, c.ofOutboxes)
 }
 
 func (c *collector) Collect(out chan<- prometheus.Metric) {
@@ -35,6 +37,9 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 	}
 	for _, f := range stats.Filters {
 		collect(out, c.ofFilters, f, f.Name)
+	}
+	for _, o := range stats.Outboxes {
+		collect(out, c.ofOutboxes, o, o.Table)
 	}
 }
 

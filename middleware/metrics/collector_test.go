@@ -133,7 +133,7 @@ func TestAScrapeShowsTheLossOfRedis(t *testing.T) {
 }
 
 func TestNamesAgreeWithAlertsDocsAndConventions(t *testing.T) {
-	a := newApp(t, redistest.Start(t).Client())
+	a := newApp(t, redistest.Start(t).Client()).withOutbox()
 	scrape := a.scrape()
 	all := func(pattern, text string) (found []string) {
 		for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {

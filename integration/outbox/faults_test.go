@@ -1,0 +1,212 @@
+package outbox_test
+
+import (
+	"database/sql"
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/breakwater/breakwater/internal/redistest"
+	"github.com/breakwater/breakwater/middleware"
+	"github.com/breakwater/breakwater/store/outbox"
+)
+
+func TestARowSurvivesItsWriterBeingCutOffAndStopped(t *testing.T) {
+	onEach(t, engines, func(t *testing.T, db *database) {
+		server := redistest.Start(t)
+		link := redistest.NewProxy(t, server.Addr())
+		writer, reader := db.start(link.Client()), db.serve(middleware.Config{Redis: server.Client()})
+		link.Cut()
+		db.exec("INSERT INTO products VALUES (4, 'new')")
+		if writer.ids.Add(t.Context(), "4") == nil || writer.Close() == nil {
+			t.Fatal("the addition reached Redis")
+		}
+		reader.want("/products/4", "404")
+		reader.poll().await("/products/4", "new")
+	})
+}
+
+func TestACutOffInstanceSeesWhatAnotherHasDelivered(t *testing.T) {
+	onEach(t, engines, func(t *testing.T, db *database) {
+		server := redistest.Start(t)
+		link := redistest.NewProxy(t, server.Addr())
+		db.start(server.Client())
+		cutOff := db.serve(middleware.Config{Redis: link.Client()})
+		cutOff.want("/products/1", "old")
+		link.Stall()
+		db.exec("UPDATE products SET name = 'new' WHERE id = 1")
+		db.awaitDelivery()
+		cutOff.poll().await("/products/1", "new")
+	})
+}
+
+func TestWhileRedisIsDownRowsStayAndApplyOnce(t *testing.T) {
+	onEach(t, engines, func(t *testing.T, db *database) {
+		server := redistest.Start(t)
+		link := redistest.NewProxy(t, server.Addr())
+		in, bystander := db.start(link.Client()), db.serve(middleware.Config{Redis: server.Client()})
+		unrelated := bystander.get("/other/unrelated")
+		bystander.want("/products/2", "old")
+		in.want("/products/1", "old")
+		link.Cut()
+		in.awaitRedis("down")
+
+		db.exec("UPDATE products SET name = 'new'")
+		db.exec("INSERT INTO breakwater_outbox (tag) VALUES ('other:1')")
+		db.exec(importing(1000, 2500)) // more rows than one scan reads
+		in.await("/products/1", "new")
+		in.awaitPolls(3)
+		once := in.get("/other/1")
+		in.awaitPolls(5)
+		in.want("/other/1", once)
+
+		rows := db.count("1 = 1")
+		eventually(t, "the backlog to be counted", func() bool { return in.outbox().Backlog == rows })
+		if stats := in.Stats(); rows < 5000 || stats.PendingInvalidations > 1 || stats.Outboxes[0].Lag < 1 {
+			t.Errorf("with %d rows, %d invalidations are pending and the outbox says %+v", rows, stats.PendingInvalidations, stats.Outboxes)
+		}
+
+		// Redis still has the old product 2, and this instance's filter never heard of the import from it.
+		link.Restore()
+		in.awaitRedis("up")
+		in.want("/products/2", "new")
+		in.want("/products/1000", "imported")
+		bystander.await("/products/2", "new")
+		bystander.await("/products/1000", "imported")
+		bystander.want("/other/unrelated", unrelated)
+		eventually(t, "the instance to use Redis again", func() bool {
+			return in.Stats().PendingInvalidations == 0 && in.outbox().Backlog == 0 && in.outbox().Lag < 1
+		})
+	})
+}
+
+func TestRowsStayWhileRedisRefusesThem(t *testing.T) {
+	t.Parallel()
+	db, server := newDatabase(t, sqlite), redistest.Start(t)
+	in := db.start(server.Client())
+	in.want("/products/1", "old")
+	admin := server.Client()
+	must(t, admin.Do(t.Context(), "ACL", "SETUSER", "default", "-xadd").Err())
+	db.exec("UPDATE products SET name = 'new' WHERE id = 1")
+	in.await("/products/1", "new")
+	in.awaitLog("did not reach Redis")
+	if db.count("delivered = 0") != 1 {
+		t.Error("the row is gone")
+	}
+	must(t, admin.Do(t.Context(), "ACL", "SETUSER", "default", "+xadd").Err())
+	db.awaitDelivery()
+}
+
+func TestRowsThatCannotBeMarkedApplyOnceAndBlockNoOthers(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, sqlite)
+	db.exec("CREATE TRIGGER refuse BEFORE UPDATE ON breakwater_outbox BEGIN SELECT RAISE(ABORT, 'permission denied'); END")
+	db.exec(importing(1000, 300))
+	db.exec("INSERT INTO breakwater_outbox (tag) VALUES ('other:1')")
+	in := db.start(redistest.Start(t).Client())
+	in.awaitPolls(1)
+	once := in.get("/other/1")
+	in.awaitPolls(4)
+	in.want("/other/1", once)
+	if got := in.outbox().Error; !strings.Contains(got, "permission denied") {
+		t.Errorf("the error is %q", got)
+	}
+	db.exec("DROP TRIGGER refuse")
+	in.await("/products/1000", "imported")
+	in.awaitLog("outbox has recovered")
+}
+
+func TestAMissingTableIsReportedOnceUntilItIsMade(t *testing.T) {
+	t.Parallel()
+	for _, e := range engines {
+		t.Run(string(e.dialect), func(t *testing.T) {
+			db := newBareDatabase(t, e)
+			in := db.start(nil)
+			eventually(t, "a few polls to fail", func() bool { return in.outbox().Lag > 1 && in.outbox().Error != "" })
+			if got := in.outbox().Error; !strings.Contains(got, "outbox.SQL") || !strings.Contains(got, "breakwater_outbox") {
+				t.Errorf("the error is %q", got)
+			}
+			in.want("/products/1", "old")
+			db.watch(productWatches...)
+			db.exec("UPDATE products SET name = 'new'")
+			in.await("/products/1", "new")
+			in.awaitLog("outbox has recovered")
+			if log := in.log.String(); strings.Count(log, "outbox is failing") != 1 || in.outbox().Error != "" {
+				t.Errorf("it says %+v, and logged:\n%s", in.outbox(), log)
+			}
+		})
+	}
+}
+
+func TestAPollGivesUpOnAnExhaustedPool(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db := newDatabase(t, sqlite)
+		in := db.start(nil)
+		in.want("/products/1", "old")
+		in.pool.SetMaxOpenConns(1)
+		conn, err := in.pool.Conn(t.Context())
+		must(t, err)
+		db.exec("UPDATE products SET name = 'new'")
+		time.Sleep(time.Minute)
+		if got := in.outbox(); !strings.Contains(got.Error, "deadline") || got.Lag < 59 {
+			t.Errorf("the outbox says %+v", got)
+		}
+		must(t, conn.Close())
+		time.Sleep(time.Second)
+		in.want("/products/1", "new")
+	})
+}
+
+const pollerVariable = "OUTBOX_TEST_POLLER"
+
+// runPoller is a process that only polls, until it is killed or its parent ends.
+func runPoller(args []string) {
+	db, err := sql.Open(args[1], args[2])
+	if err != nil {
+		log.Fatal(err)
+	}
+	guard, err := middleware.New(middleware.Config{Name: "test", Redis: redis.NewClient(&redis.Options{Addr: args[3]})})
+	if err == nil {
+		err = outbox.Start(guard, db, outbox.Config{Dialect: outbox.Dialect(args[0])})
+	}
+	if err == nil {
+		_, err = io.Copy(io.Discard, os.Stdin)
+	}
+	log.Fatal(err)
+}
+
+func TestNothingIsLostWhenAPollerIsKilled(t *testing.T) {
+	onEach(t, engines, func(t *testing.T, db *database) {
+		const first, products = 1000, 2000
+		server := redistest.Start(t)
+		link := redistest.NewProxy(t, server.Addr())
+		reader := db.serve(middleware.Config{Redis: server.Client()})
+		db.exec(importing(first, products))
+
+		poller := exec.CommandContext(t.Context(), os.Args[0])
+		poller.Env = append(os.Environ(), fmt.Sprintf("%s=%s\n%s\n%s\n%s", pollerVariable, db.dialect, db.driver, db.dsn, link.Addr()))
+		_, err := poller.StdinPipe()
+		must(t, err)
+		must(t, poller.Start())
+		eventually(t, "the first batch", func() bool { return reader.ids.MayContain(strconv.Itoa(first + products - 1)) })
+		link.Stall() // so that it dies with the lease, and with a batch that it has read
+		time.Sleep(100 * time.Millisecond)
+		must(t, poller.Process.Kill())
+		_ = poller.Wait()
+		t.Logf("it left %d of %d rows", db.count("delivered = 0"), 2*products)
+
+		reader.poll()
+		for id := first; id < first+products; id++ {
+			eventually(t, fmt.Sprint("id ", id), func() bool { return reader.ids.MayContain(strconv.Itoa(id)) })
+		}
+	})
+}

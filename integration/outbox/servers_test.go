@@ -1,0 +1,178 @@
+//go:build databases
+
+package outbox_test
+
+import (
+	"database/sql"
+	"fmt"
+	"io"
+	"log"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/go-sql-driver/mysql"
+	_ "github.com/jackc/pgx/v5/stdlib"
+
+	"github.com/breakwater/breakwater/integration/internal/mariadbtest"
+	"github.com/breakwater/breakwater/internal/pgtest"
+	"github.com/breakwater/breakwater/internal/redistest"
+	"github.com/breakwater/breakwater/middleware"
+	"github.com/breakwater/breakwater/store/outbox"
+)
+
+type server interface {
+	Restart() error
+	Close() error
+}
+
+var (
+	postgres = serverEngine(outbox.PostgreSQL, "pgx", "postgres", (*pgtest.Server).URL,
+		func() (*pgtest.Server, error) { return pgtest.Launch() })
+	mariadb = serverEngine(outbox.MySQL, "mysql", "", (*mariadbtest.Server).DSN, mariadbtest.Launch)
+	servers = []engine{postgres, mariadb}
+)
+
+func init() {
+	engines = append(engines, servers...)
+	_ = mysql.SetLogger(log.New(io.Discard, "", 0)) // it reports every connection that a restart ends
+}
+
+// serverEngine starts one server for all tests, when the first needs it.
+func serverEngine[S server](dialect outbox.Dialect, driver, adminDatabase string, dsn func(S, string) string, launch func() (S, error)) engine {
+	started := sync.OnceValues(func() (S, error) {
+		s, err := launch()
+		if err == nil {
+			running.Store(dialect, io.Closer(s))
+		}
+		return s, err
+	})
+	var databases atomic.Int32
+	return engine{
+		dialect: dialect,
+		driver:  driver,
+		create: func(tb testing.TB) string {
+			s, err := started()
+			must(tb, err)
+			admin, err := sql.Open(driver, dsn(s, adminDatabase))
+			must(tb, err)
+			defer admin.Close()
+			name := fmt.Sprint("test", databases.Add(1))
+			_, err = admin.Exec("CREATE DATABASE " + name)
+			must(tb, err)
+			return dsn(s, name)
+		},
+		restart: func() error {
+			s, _ := started() // create has succeeded
+			return s.Restart()
+		},
+	}
+}
+
+func TestNothingIsLostWhenTheDatabaseCrashes(t *testing.T) {
+	for _, e := range servers { // not in parallel, since the others share the server
+		t.Run(string(e.dialect), func(t *testing.T) {
+			db, server := newDatabase(t, e), redistest.Start(t)
+			link := redistest.NewProxy(t, server.Addr())
+			in, reader := db.start(link.Client()), db.serve(middleware.Config{Redis: server.Client()})
+			reader.want("/products/1", "old")
+			link.Cut()
+			db.exec("UPDATE products SET name = 'new' WHERE id = 1")
+			db.exec("INSERT INTO products VALUES (4, 'new')")
+			must(t, e.restart())
+			db.DB = db.open()
+			link.Restore()
+			reader.await("/products/1", "new")
+			reader.await("/products/4", "new")
+
+			in.await("/products/2", "old")
+			db.exec("UPDATE products SET name = 'new' WHERE id = 2")
+			in.await("/products/2", "new")
+		})
+	}
+}
+
+func TestAnOpenTransactionHoldsNothingUpAndIsNotSkipped(t *testing.T) {
+	for _, redis := range []string{"up", "down"} {
+		t.Run("Redis "+redis, func(t *testing.T) {
+			onEach(t, servers, func(t *testing.T, db *database) {
+				link := redistest.NewProxy(t, redistest.Start(t).Addr())
+				in := db.start(link.Client())
+				if redis == "down" {
+					link.Cut()
+				}
+				in.want("/products/1", "old")
+				in.want("/products/2", "old")
+				early := db.begin("UPDATE products SET name = 'new' WHERE id = 1")
+				db.exec("UPDATE products SET name = 'new' WHERE id = 2")
+				db.exec(importing(1000, 3000))
+				in.await("/products/2", "new")
+				in.awaitPolls(1)
+				if redis == "up" {
+					eventually(t, "the later rows to be deleted", func() bool { return db.count("1 = 1") == 0 })
+				}
+				in.want("/products/1", "old")
+				must(t, early.Commit())
+				in.await("/products/1", "new")
+			})
+		})
+	}
+}
+
+func TestALockedTableIsReportedAndPilesUpNoQueries(t *testing.T) {
+	onEach(t, servers, func(t *testing.T, db *database) {
+		lock, unlock := "BEGIN; LOCK TABLE breakwater_outbox", "COMMIT"
+		waiting := "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+		if db.dialect == outbox.MySQL {
+			lock, unlock = "LOCK TABLES breakwater_outbox WRITE", "UNLOCK TABLES"
+			waiting = "SELECT count(*) FROM information_schema.processlist WHERE db = database() AND state LIKE '%lock'"
+		}
+		in := db.start(nil)
+		in.want("/products/1", "old")
+		conn, err := db.Conn(t.Context())
+		must(t, err)
+		defer conn.Close()
+		_, err = conn.ExecContext(t.Context(), lock)
+		must(t, err)
+
+		in.awaitLog("outbox is failing")
+		in.want("/products/1", "old")
+		must(t, in.Close())
+		eventually(t, "the abandoned queries to end", func() bool {
+			var n int
+			must(t, db.QueryRow(waiting).Scan(&n))
+			return n == 0
+		})
+		_, err = conn.ExecContext(t.Context(), unlock)
+		must(t, err)
+	})
+}
+
+func TestTablesMayBeInOtherSchemas(t *testing.T) {
+	onEach(t, servers, func(t *testing.T, db *database) {
+		schema := strings.NewReplacer("/", "", "Test", "").Replace(t.Name())
+		db.exec(`CREATE SCHEMA "` + schema + `"`)
+		defer db.exec(`DROP SCHEMA "` + schema + `"` + map[outbox.Dialect]string{outbox.PostgreSQL: " CASCADE"}[db.dialect])
+		db.exec(`CREATE TABLE "` + schema + `".items (id INT)`)
+		config := outbox.Config{Dialect: db.dialect, Table: schema + ".outbox"}
+		must(t, db.migrate(config, outbox.Watch{Table: schema + ".items", Tags: []string{"other:{id}"}}))
+		in := db.serve(middleware.Config{})
+		defer in.Close()
+		must(t, outbox.Start(in.Guard, in.pool, config))
+		in.want("/other/1", "load 1")
+		db.exec(`INSERT INTO "` + schema + `".items VALUES (1)`)
+		in.await("/other/1", "load 2")
+	})
+}
+
+func TestAWriterNeedsOnlyToBeAllowedToInsert(t *testing.T) {
+	onEach(t, []engine{postgres}, func(t *testing.T, db *database) {
+		tx := db.begin(`CREATE ROLE job; GRANT SELECT, UPDATE ON products TO job; GRANT INSERT ON breakwater_outbox TO job;
+			SET LOCAL ROLE job; SET LOCAL search_path = ''; UPDATE public.products SET name = 'new'; RESET ROLE`)
+		var rows int
+		if must(t, tx.QueryRow("SELECT count(*) FROM public.breakwater_outbox").Scan(&rows)); rows != 3 {
+			t.Errorf("the outbox has %d rows", rows)
+		}
+	})
+}
