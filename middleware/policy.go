@@ -84,6 +84,7 @@ func (policy Policy) compile(g *Guard, name string) (p *Pipeline, group core.Gro
 	if p.missBudget, err = g.compileLimits(name, "MissBudget", policy.MissBudget); err != nil {
 		return nil, group, err
 	}
+	group.LimitStoreDown = func() bool { return p.limits.StoreDown() || p.missBudget.StoreDown() }
 	if group.Exists, err = policy.Exists.compile(); err != nil {
 		return nil, group, fmt.Errorf("Exists: %w", err)
 	}

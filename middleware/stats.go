@@ -98,6 +98,8 @@ type PipelineStats struct {
 	Expiry      Histogram `json:"expiry"`
 	HotExpiring int       `json:"hot_expiring"`
 
+	// LimitStoreDown says that a rule counts locally because its Store is failing.
+	LimitStoreDown bool `json:"limit_store_down"`
 	// Breaker is nil if the pipeline has none.
 	Breaker *breaker.Stats `json:"breaker,omitempty"`
 	// DegradedUntil is zero unless [Guard.Degrade] is in force.
@@ -191,6 +193,7 @@ func groupStats(g *core.Group) PipelineStats {
 		LeaseWait:     histogram(g.Counters.LeaseWait),
 		Waiters:       histogram(g.Counters.Waiters),
 	}
+	s.LimitStoreDown = g.LimitStoreDown != nil && g.LimitStoreDown()
 	if g.Breaker != nil {
 		s.Breaker = new((*breaker.Breaker)(g.Breaker).Stats())
 	}

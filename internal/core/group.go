@@ -37,6 +37,8 @@ type GroupOptions struct {
 	Adopt  func(key []byte, e *entry.Entry) bool
 	// Describe turns a key into text for an operator.
 	Describe func(key string) string
+	// LimitStoreDown is nil for a group that can have no rate limits.
+	LimitStoreDown func() bool
 }
 
 // A Group is one pipeline or loader: an origin, and the entries loaded from it.

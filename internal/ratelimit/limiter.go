@@ -153,6 +153,7 @@ func (l *Limiter) takeAll(s Subject, now int64, budget *link.Budget) Verdict {
 }
 
 // StoreDown reports whether a rule counts locally because its Store is failing.
+// A nil Limiter has no such rule.
 func (l *Limiter) StoreDown() bool {
-	return slices.ContainsFunc(l.counters, func(c *counter) bool { return c.ulule != nil && !c.ulule.link.Up() })
+	return l != nil && slices.ContainsFunc(l.counters, func(c *counter) bool { return c.ulule != nil && !c.ulule.link.Up() })
 }

@@ -44,9 +44,9 @@ func (l *slidingLog) add(end int64) {
 			}
 		}
 		runs[least+1].count += runs[least].count
-		runs = slices.Delete(runs, least, least+1)
+		*l = slices.Delete(runs, least, least+1)
 	}
-	*l = append(runs, run{end, 1})
+	*l = append(*l, run{end, 1})
 }
 
 // remove undoes an add.

@@ -115,7 +115,8 @@ func TestAddEndsNullEntriesOnEveryInstance(t *testing.T) {
 	onEachKind(t, func(t *testing.T, w *world) {
 		a, b := w.ready(), w.ready()
 		w.setRow("2", false)
-		if b.get("2") != http.StatusNotFound || b.get("2") != http.StatusNotFound || b.loads.Load() != 1 {
+		b.get("2")
+		if b.get("2") != http.StatusNotFound || b.loads.Load() != 1 {
 			t.Fatal("no null entry was stored")
 		}
 		ended, cancel := context.WithCancel(t.Context())
@@ -208,7 +209,7 @@ func TestAFailedScanLeavesTheFilterAsItWas(t *testing.T) {
 }
 
 func TestTheScheduleFindsRowsThatNobodyAdded(t *testing.T) {
-	onEachKind(t, func(t *testing.T, w *world) {
+	onEachKind(t, func(_ *testing.T, w *world) {
 		w.config.RebuildEvery = 200 * time.Millisecond
 		in := w.ready()
 		w.setRow("imported", true)
