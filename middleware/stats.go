@@ -49,6 +49,9 @@ type MemoryStats struct {
 // PipelineStats is what one pipeline has done. Its maps always hold every key.
 type PipelineStats struct {
 	Name string `json:"name"`
+	// Loader says that the row is a loader's. Its requests are then keys asked
+	// for, and its handler is the function that loads them.
+	Loader bool `json:"loader"`
 	// Strict is [Cache.Strict]: such a pipeline misses and waits by design.
 	Strict bool `json:"strict"`
 
@@ -179,6 +182,7 @@ func groupStats(g *core.Group) PipelineStats {
 	counts := g.Counters.Counts()
 	s := PipelineStats{
 		Name:          g.Name,
+		Loader:        g.Loader,
 		Requests:      counts.Requests,
 		Hits:          counts.Hits,
 		Bypasses:      counts.Bypasses,

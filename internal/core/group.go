@@ -25,6 +25,8 @@ const defaultLeaseTimeout = 3 * time.Second
 type GroupOptions struct {
 	// Name starts each of the group's keys, after its length in two bytes, little-endian.
 	Name string
+	// Loader tells a loader from a pipeline.
+	Loader bool
 	// Breaker is nil if the origin is not bounded.
 	Breaker  *origin.Breaker
 	Priority int

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"bytes"
 	"context"
 	"maps"
 	"slices"
@@ -41,6 +42,16 @@ func (a *Attempt) Client() uint64 {
 		return 0
 	}
 	return a.job.Call.Client
+}
+
+// Loads reports whether a, which may be nil, or an attempt around it is for this key alone.
+func (a *Attempt) Loads(key []byte) bool {
+	for ; a != nil; a = a.job.Parent {
+		if len(a.Flights) == 1 && bytes.Equal(a.Flights[0].Bytes, key) {
+			return true
+		}
+	}
+	return false
 }
 
 func (a *Attempt) depth() (n int) {

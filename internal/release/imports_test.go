@@ -48,7 +48,7 @@ func TestImportsPointOneWay(t *testing.T) {
 		"github.com/prometheus/":      {"middleware/metrics"},
 		"modernc.org/":                {},
 		module + "/adapters/":         {},
-		module + "/middleware":        {"adapters/", "middleware/", "store/outbox", "store/redisbloom", "internal/adaptertest"},
+		module + "/middleware":        {"adapters/", "loader", "middleware/", "store/outbox", "store/redisbloom", "internal/adaptertest"},
 	}
 	listing := run(t, root, nil, "go", "list", "-f", `{{.ImportPath}} {{join .Deps " "}}`, "./...")
 	if !strings.Contains(listing, module+"/adapters/ginguard ") {

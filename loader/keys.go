@@ -1,0 +1,66 @@
+package loader
+
+import (
+	"encoding/binary"
+	"fmt"
+	"reflect"
+	"strings"
+
+	"github.com/breakwater/breakwater/internal/codec"
+	"github.com/breakwater/breakwater/internal/tag"
+)
+
+// maxKey bounds the bytes of a key's own part.
+const maxKey = 4096
+
+var errLongKey = fmt.Errorf("loader: the key is longer than %d bytes", maxKey)
+
+// keys makes the cache's keys. Their digests name entries in Redis, so the layout
+// is part of the entry format:
+//
+//	length(2) name  0xFFFF  length(2) version  fingerprint(8)  key
+//
+// Where the mark is, a pipeline's key has a length, which is never so great.
+type keys[K comparable] struct {
+	codec.Keys[K]
+	name   string
+	prefix []byte // all but the key
+}
+
+func newKeys[K comparable](name, version string, shape ...reflect.Type) (keys[K], error) {
+	le := binary.LittleEndian
+	prefix := append(le.AppendUint16(nil, uint16(len(name))), name...)
+	prefix = append(le.AppendUint16(append(prefix, 0xFF, 0xFF), uint16(len(version))), version...)
+	prefix = le.AppendUint64(prefix, codec.Fingerprint(append(shape, reflect.TypeFor[K]())...))
+	spelling, err := codec.NewKeys[K]()
+	return keys[K]{spelling, name, prefix}, err
+}
+
+// build reuses a buffer that starts with the prefix.
+func (ks *keys[K]) build(buffer []byte, key K) ([]byte, error) {
+	b, err := ks.Append(buffer[:len(ks.prefix)], key)
+	switch {
+	case err != nil:
+		return buffer, fmt.Errorf("loader: %w", err)
+	case len(b)-len(ks.prefix) > maxKey:
+		return buffer, errLongKey
+	}
+	return b, nil
+}
+
+func (ks *keys[K]) describe(key string) string { return ks.name + ":" + key[len(ks.prefix):] }
+
+// named reads a tag as Guard.Invalidate does.
+func named(name string) tag.Tag { return tag.Named(strings.TrimSpace(name)) }
+
+// tagsOf returns the tags that are known before a load, for a key's text.
+func (l *Loader[K, V]) tagsOf(text string) []tag.Tag {
+	tags := append(make([]tag.Tag, 0, 3+len(l.config.Tags)), l.group.Tag, named(l.group.Name+":"+text))
+	for _, template := range l.config.Tags {
+		tags = append(tags, named(strings.ReplaceAll(template, "{id}", text)))
+	}
+	if l.group.Exists != nil {
+		tags = l.group.Exists.AppendTags(tags, text)
+	}
+	return tags
+}

@@ -1,0 +1,160 @@
+package loader
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/breakwater/breakwater/internal/core"
+	"github.com/breakwater/breakwater/internal/origin"
+	"github.com/breakwater/breakwater/internal/readthrough"
+	"github.com/breakwater/breakwater/internal/tag"
+	"github.com/breakwater/breakwater/middleware"
+)
+
+var (
+	// ErrNotFound says that a key does not exist. It matches sql.ErrNoRows too.
+	ErrNotFound error = notFound{}
+	// ErrCycle refuses a load that needs its own result, or lies 64 loads deep.
+	ErrCycle = readthrough.ErrCycle
+)
+
+type notFound struct{}
+
+func (notFound) Error() string { return "loader: not found" }
+func (notFound) Unwrap() error { return sql.ErrNoRows }
+
+// A Loader gets values by key through a Guard's cache. It is safe for concurrent
+// use, and needs no closing.
+type Loader[K comparable, V any] struct {
+	config    Config[K, V]
+	group     *core.Group
+	lifetimes core.Lifetimes
+	keys      keys[K]
+	values    values[V]
+	calls     sync.Pool
+}
+
+// Result is a value, and how far it can be trusted.
+type Result[V any] struct {
+	Value V
+	// Stale says that the value has expired or may have missed an invalidation, or
+	// was built from one that is not fresh.
+	Stale bool
+	// Fallback says that it came from [Config.Fallback].
+	Fallback bool
+}
+
+// New returns a Loader, or an error that names the wrong setting or field. The name
+// is part of its keys, tags and metrics: it must be unique among the Guard's
+// loaders and pipelines, and the same on every instance.
+//
+// K is an integer, a string, or an array or struct of those, such as a UUID. Any
+// other struct needs MarshalText and UnmarshalText. Without a [Config.Codec], V may
+// hold no interface, function or channel, and no unexported field but in a type
+// that marshals itself.
+func New[K comparable, V any](guard *middleware.Guard, name string, config Config[K, V]) (*Loader[K, V], error) {
+	if guard == nil {
+		return nil, errors.New("breakwater: a loader needs a Guard; middleware.New makes one")
+	}
+	if err := core.CheckName(name); err != nil {
+		return nil, fmt.Errorf("breakwater: loader name: %w", err)
+	}
+	l := &Loader[K, V]{config: config}
+	options, err := l.compile(core.Of(guard), name)
+	if err != nil {
+		return nil, fmt.Errorf("breakwater: loader %q: %w", name, err)
+	}
+	if l.group, err = core.Of(guard).NewGroup(options); err != nil {
+		return nil, fmt.Errorf("breakwater: loader %w", err)
+	}
+	var lanes atomic.Uint32
+	l.calls.New = func() any { return &call[K, V]{Loader: l, key: slices.Clone(l.keys.prefix), lane: lanes.Add(1)} }
+	return l, nil
+}
+
+func (l *Loader[K, V]) compile(c *core.Core, name string) (o core.GroupOptions, err error) {
+	config := &l.config
+	if l.lifetimes, err = config.resolve(c.Memory); err != nil {
+		return o, fmt.Errorf("Config.%w", err)
+	}
+	config.Tags = slices.Clone(config.Tags)
+	if l.values, err = newValues(config.Codec, config.ReadOnly); err != nil {
+		return o, fmt.Errorf("%w; change the type, or give a Config.Codec", err)
+	}
+	if l.keys, err = newKeys[K](name, config.Version, l.values.shape()...); err != nil {
+		return o, fmt.Errorf("key %w; use integers, strings, or a struct of those", err)
+	}
+	o = core.GroupOptions{
+		Name:     name,
+		Loader:   true,
+		Breaker:  (*origin.Breaker)(config.Breaker),
+		Priority: config.Priority,
+		Strict:   config.Strict,
+		Adopt:    l.adopt,
+		Describe: l.keys.describe,
+	}
+	if config.LoadMany != nil {
+		o.MaxBatch = config.MaxBatch
+	}
+	if config.Exists != nil {
+		if o.Exists, err = core.NewExistence(config.Exists); err != nil {
+			return o, fmt.Errorf("Config.Exists: %w", err)
+		}
+	}
+	return o, nil
+}
+
+// Get returns the key's value, from the cache or through it. Its error is
+// [ErrNotFound], the load's own, or the reason why there was no result:
+// breaker.ErrOpen, breaker.ErrBusy, breaker.ErrTimeout, middleware.ErrDegraded,
+// [ErrCycle] or ctx's. If ctx ends, the load goes on for the other callers. If the
+// load panics, so does the call that started it; the others get an error.
+func (l *Loader[K, V]) Get(ctx context.Context, key K) (V, error) {
+	var r Result[V]
+	err := l.get(ctx, key, &r)
+	return r.Value, err
+}
+
+// GetMany is [Loader.Get] for several keys, whose misses are loaded in batches.
+// The map leaves out the keys that do not exist. With an error it holds those
+// found so far, and says nothing of the others.
+func (l *Loader[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
+	found := make(map[K]V, len(keys))
+	return found, l.getMany(ctx, keys, func(key K, r Result[V]) { found[key] = r.Value })
+}
+
+// Lookup is [Loader.Get] for a caller who must know whether the value is stale.
+func (l *Loader[K, V]) Lookup(ctx context.Context, key K) (Result[V], error) {
+	var r Result[V]
+	err := l.get(ctx, key, &r)
+	return r, err
+}
+
+// LookupMany is [Loader.GetMany] for such a caller.
+func (l *Loader[K, V]) LookupMany(ctx context.Context, keys []K) (map[K]Result[V], error) {
+	found := make(map[K]Result[V], len(keys))
+	return found, l.getMany(ctx, keys, func(key K, r Result[V]) { found[key] = r })
+}
+
+// Tag returns the tag that the key's entry carries, such as "product:42": the
+// loader's name and the key's text. That is its MarshalText; else a number or string
+// itself; else its String; else its fields, with colons between them.
+func (l *Loader[K, V]) Tag(key K) string { return l.group.Name + ":" + l.keys.Text(key) }
+
+// Invalidate is [middleware.Guard.Invalidate] for the keys' tags. Call it once a
+// change has been committed, also for a new row. Its error may wrap
+// [middleware.ErrPending].
+func (l *Loader[K, V]) Invalidate(ctx context.Context, keys ...K) error {
+	tags := make([]tag.Tag, len(keys))
+	for i, key := range keys {
+		tags[i] = named(l.Tag(key))
+	}
+	ctx, release := borrow(ctx)
+	defer release()
+	return l.group.Core.Invalidate(ctx, l.group.Core.Budget(ctx), tags)
+}

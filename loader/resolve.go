@@ -1,0 +1,84 @@
+package loader
+
+import (
+	"context"
+	"errors"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/breakwater/breakwater/internal/chain"
+	"github.com/breakwater/breakwater/internal/core"
+	"github.com/breakwater/breakwater/internal/entry"
+	"github.com/breakwater/breakwater/internal/readthrough"
+	"github.com/breakwater/breakwater/internal/reason"
+	"github.com/breakwater/breakwater/internal/stats"
+)
+
+// resolve gives the caller the result of a miss.
+func (c *call[K, V]) resolve(m *miss[K], r *Result[V]) error {
+	c.key, c.now = append(c.key[:0], m.Bytes...), c.group.Core.Now()
+	result := m.result
+	if m.absent {
+		return c.filtered(m)
+	}
+	if result.Err != nil {
+		return c.substitute(m, r)
+	}
+	found := chain.Found{Entry: result.Entry, Tier: result.Tier}
+	switch {
+	case result.Tier != chain.None:
+		c.hit(m.id, &found, core.FreshnessOf(found, c.now))
+	case !result.Led:
+		c.count(stats.Collapsed)
+	case len(found.Body) > c.config.MaxBody:
+		c.group.Counters.Bypass(reason.Large)
+		c.group.Count(c.lane, core.Record{Outcome: stats.Bypass, Reason: reason.Large})
+	default:
+		c.countMissed(stats.Miss)
+	}
+	return c.use(&found, c.now >= found.Fresh && !c.config.Strict, r)
+}
+
+// substitute stands in for a load that failed or was refused: with the key's old
+// entry, or else with the fallback.
+func (c *call[K, V]) substitute(m *miss[K], r *Result[V]) (err error) {
+	cause := m.result.Err
+	if p, ok := errors.AsType[*panicked](cause); ok {
+		if m.result.Led {
+			c.countMissed(stats.Failed)
+			c.parent.UseTags(m.Tags, new(entry.Deadlines))
+			panic(p.value)
+		}
+		cause = errors.New(p.Error()) // lest an outer load that returns it seem to have panicked
+	}
+	left := errors.Is(c.ctx.Err(), context.Canceled)
+	if e := c.group.StaleIfError(m.Bytes, c.now, &c.scratch); e != nil && !left {
+		if err := c.use(&chain.Found{Entry: e}, true, r); err == nil || e.Null {
+			c.count(stats.Stale)
+			return err
+		}
+	}
+	c.parent.UseTags(m.Tags, new(entry.Deadlines)) // nothing built from what follows may be stored
+	*r = Result[V]{}
+	switch {
+	case left:
+		c.count(stats.Canceled)
+	case c.config.Fallback != nil:
+		c.countMissed(stats.Fallback)
+		r.Fallback = true
+		if r.Value, err = c.config.Fallback(c.ctx, m.id, cause); isNotFound(err) {
+			return ErrNotFound
+		}
+		return err
+	case m.result.Kind == readthrough.Failed && !errors.Is(cause, context.DeadlineExceeded):
+		c.countMissed(stats.Failed)
+	default:
+		c.countMissed(stats.Unavailable)
+	}
+	return cause
+}
+
+func (c *call[K, V]) countMissed(o stats.Outcome) {
+	c.group.Counters.MissedKeys.Add(xxhash.Sum64(c.key), c.now)
+	c.count(o)
+}

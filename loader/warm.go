@@ -1,0 +1,79 @@
+package loader
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/breakwater/breakwater/internal/chain"
+	"github.com/breakwater/breakwater/internal/core"
+	"github.com/breakwater/breakwater/internal/origin"
+)
+
+const (
+	warmRetry   = 20 * time.Millisecond
+	maxWarmWait = time.Minute
+)
+
+// Warm loads the keys that are not cached, a batch at a time, before callers ask
+// for them. Its loads yield to callers at the gate, and try for up to a minute to
+// find room. It goes on after a failure, and returns the first.
+func (l *Loader[K, V]) Warm(ctx context.Context, keys []K) (failure error) {
+	ctx, release := borrow(ctx)
+	defer release()
+	ctx = chain.WithExpected(ctx)
+	for batch := range slices.Chunk(keys, l.config.MaxBatch) {
+		if l.group.Core.Context().Err() != nil {
+			return core.ErrClosed
+		}
+		misses, err := l.cold(batch)
+		if failure = cmp.Or(failure, err, l.warm(ctx, misses)); ctx.Err() != nil {
+			return ctx.Err()
+		}
+	}
+	return failure
+}
+
+// cold returns a miss for each key that may exist and is not in memory.
+func (l *Loader[K, V]) cold(keys []K) (misses []*miss[K], failure error) {
+	seen, scratch := map[K]bool{}, new(chain.Scratch)
+	for _, id := range keys {
+		key, err := l.keys.build(slices.Clone(l.keys.prefix), id)
+		if failure = cmp.Or(failure, err); err != nil || seen[id] {
+			continue
+		}
+		seen[id] = true
+		if _, freshness := l.group.Lookup(key, l.group.Core.Now(), scratch); freshness != core.Miss {
+			continue
+		}
+		if m := l.newMiss(id, key); l.group.Exists == nil || l.group.Exists.Admits(m.text) {
+			m.class, misses = origin.Low, append(misses, m)
+		}
+	}
+	return misses, failure
+}
+
+func (l *Loader[K, V]) warm(ctx context.Context, misses []*miss[K]) (failure error) {
+	for giveUp := time.Now().Add(maxWarmWait); len(misses) > 0; {
+		for _, m := range misses {
+			m.result.Err = nil
+		}
+		(&fetch[K, V]{Loader: l, ctx: ctx}).batch(misses)
+		misses = slices.DeleteFunc(misses, func(m *miss[K]) bool {
+			done := !errors.Is(m.result.Err, origin.ErrBusy) || time.Now().After(giveUp)
+			if done {
+				failure = cmp.Or(failure, m.result.Err)
+			}
+			return done
+		})
+		if len(misses) > 0 {
+			select {
+			case <-time.After(warmRetry):
+			case <-ctx.Done():
+			}
+		}
+	}
+	return failure
+}
