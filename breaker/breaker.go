@@ -29,7 +29,7 @@ type Config struct {
 	Adaptive bool
 
 	// FleetMaxConcurrent is the most handlers that run at once on all the
-	// instances that share the Guard's Redis and namespace. Each leases a part
+	// instances that share the Guard's Redis and Name. Each leases a part
 	// in the background, by its demand. Without a Redis, it caps this process.
 	// Default: no limit.
 	FleetMaxConcurrent int

@@ -37,8 +37,10 @@ func parseFlags(args []string) (f flags, err error) {
 		setting(&f.cache.StaleIfError, time.ParseDuration))
 	set.Func("timeout", "`duration` that the upstream may take; 0: no limit (default 3s)",
 		setting(&f.breaker.Timeout, time.ParseDuration))
-	set.Func("max-concurrent", "`number` of requests at the upstream at once; 0: no limit (default 64)",
+	set.Func("max-concurrent", "`number` of requests at the upstream at once; 0: no limit (default: tuned, up to 64)",
 		setting(&f.breaker.MaxConcurrent, strconv.Atoi))
+	set.Func("fleet-max-concurrent", "`number` of requests at the upstream at once, from all proxies on one Redis (default: no limit)",
+		setting(&f.breaker.FleetMaxConcurrent, strconv.Atoi))
 	if f.Flags, err = serve.Parse(set, args, "0"); err != nil {
 		return f, err
 	}

@@ -20,7 +20,9 @@ import (
 	"github.com/breakwater/breakwater/internal/chain"
 	"github.com/breakwater/breakwater/internal/fleet"
 	"github.com/breakwater/breakwater/internal/link"
+	"github.com/breakwater/breakwater/internal/origin"
 	"github.com/breakwater/breakwater/internal/readthrough"
+	"github.com/breakwater/breakwater/internal/share"
 	"github.com/breakwater/breakwater/store"
 )
 
@@ -58,6 +60,7 @@ type Core struct {
 	groups   []*Group
 	filters  []Filter
 	outboxes []func() OutboxStats
+	leases   map[*origin.Breaker]*share.Lease
 
 	ctx     context.Context // ends at Close
 	stop    context.CancelFunc

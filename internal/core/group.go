@@ -79,6 +79,7 @@ func (c *Core) NewGroup(o GroupOptions) (*Group, error) {
 		Counters:     g.Counters,
 	}
 	c.groups = append(c.groups, g)
+	c.leaseShare(g)
 	return g, nil
 }
 

@@ -38,6 +38,8 @@ type sample struct {
 	calls, full, levels float64 // their number, those that met a full gate, and the sum of the calls then running
 	work, ok, guessed   float64 // the baselines of them all, of the successes, and those that are guesses
 
+	quick float64 // the number that succeeded in a few baselines
+
 	// Sums of the durations d and baselines w, and of their products.
 	d, dd, dw, ww float64
 }
@@ -58,12 +60,15 @@ func (s *sample) end(took, work float64, ok bool) {
 	if ok {
 		s.ok += work
 	}
+	if ok && took < collapsed*work {
+		s.quick++
+	}
 	s.d, s.dd, s.dw, s.ww = s.d+took, s.dd+took*took, s.dw+took*work, s.ww+work*work
 }
 
 func (s sample) plus(o sample) sample {
 	return sample{
-		s.calls + o.calls, s.full + o.full, s.levels + o.levels, s.work + o.work, s.ok + o.ok, s.guessed + o.guessed,
+		s.calls + o.calls, s.full + o.full, s.levels + o.levels, s.work + o.work, s.ok + o.ok, s.guessed + o.guessed, s.quick + o.quick,
 		s.d + o.d, s.dd + o.dd, s.dw + o.dw, s.ww + o.ww,
 	}
 }
@@ -83,6 +88,9 @@ func (s sample) slowdown() float64 {
 func (s sample) known() bool     { return s.guessed < s.work/2 }
 func (s sample) saturated() bool { return s.full > s.calls*3/4 }
 func (s sample) failing() bool   { return s.ok < s.work/2 }
+
+// mixed reports whether s is slow only for a minority of dear calls, which succeed.
+func (s sample) mixed() bool { return s.quick > s.calls/2 && s.spread() > 1.5 && s.ok > 0.97*s.work }
 
 // spread returns the coefficient of variation of one call's slowdown.
 func (s sample) spread() float64 {

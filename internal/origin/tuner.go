@@ -220,7 +220,7 @@ func (t *tuner) enrol(before float64) {
 // conclude takes in a cohort that has ended.
 func (t *tuner) conclude(now time.Time, s sample) {
 	// One cohort may lack the rare dear calls, so a wide spread fades slowly.
-	t.spread = max(s.spread(), t.spread+(s.spread()-t.spread)*min(s.calls/(100*t.spread*t.spread+1), 1))
+	t.spread = max(min(s.spread(), 1+2*t.spread), t.spread+(s.spread()-t.spread)*min(s.calls/(30*t.spread*t.spread+1), 1))
 	switch {
 	case t.from != 0:
 		t.trial = t.trial.plus(s)
@@ -246,18 +246,19 @@ func (t *tuner) conclude(now time.Time, s sample) {
 func (t *tuner) explore(now time.Time) {
 	r := t.reference
 	level, strained := int(math.Round(r.level())), r.saturated() || r.failing()
-	calm := r.known() && r.slowdown() < congested
+	calm := r.known() && r.slowdown() < congested || r.mixed()
 	next := t.above(t.cap, t.step)
 	switch {
-	case t.cap == t.ceiling && (!strained || level == 1 || calm && r.calls < 400*r.level()):
+	case !strained:
+		t.reference, t.since = sample{}, now
+		return
+	case t.cap == t.ceiling && (level == 1 || calm && r.calls < 400*r.level()):
 		return
 	case r.ok == 0 && t.cap > 1:
 		next = max(t.below(level, 3), min(t.cap, 2))
 	case t.cap == t.ceiling:
 		t.step = maxStep
 		next = t.below(level, t.step)
-	case t.down && !strained:
-		return
 	case (t.down || r.failing()) && level > 1:
 		next = t.below(level, max(t.step, min(math.Sqrt(r.slowdown())-1, maxStep)/2))
 	}
@@ -293,21 +294,25 @@ func (t *tuner) hopeless(s sample) bool {
 func (t *tuner) judge(now time.Time) {
 	gain, noise, lower := t.gain(t.trial), t.noise(t.trial), t.cap < t.from
 	clear := math.Abs(gain) > 2*noise && (noise < maxNoise || lower == (gain < 0)) || noise < t.change()/20
-	idle := t.trial.known() && t.trial.slowdown() < 1.15
+	quiet := t.trial.known() && t.trial.slowdown() < 1.25
+	// Doubt favours the higher cap, where rare calls weigh much or it is the ceiling.
+	margin := noise * max(t.spread-1, 0)
+	if t.from == t.ceiling {
+		margin = noise * t.spread
+	}
 	switch {
-	case t.reference.ok == 0, idle && !lower: // there is nothing to lose
+	case t.reference.ok == 0 && lower, quiet && !lower && gain > 0: // there is nothing to lose
 	case !clear && (now.Sub(t.since) < maxTrial || t.trial.calls < 4*t.trial.level()):
 		return
-	case lower && gain < noise*t.spread, !lower && gain < -noise*t.spread:
-		// Doubt favours the higher cap, and the more so where rare calls weigh much.
+	case lower && gain < margin, !lower && !(gain >= 0):
 		t.reject(now, gain)
 		return
 	}
-	if t.down = lower && !(t.trial.known() && t.trial.slowdown() < 1.25); lower == t.down {
+	if t.down = lower && !quiet; lower == t.down {
 		t.step = min(t.step*1.5, maxStep)
 	}
 	t.reference, t.from, t.wait, t.tolerated, t.futile = t.trial, 0, 0, 1, 0
-	if t.cap < t.ceiling && t.reference.full > 0 {
+	if t.cap < t.ceiling {
 		t.explore(now)
 	}
 }

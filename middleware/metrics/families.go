@@ -4,6 +4,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/breakwater/breakwater/breaker"
+	"github.com/breakwater/breakwater/internal/origin"
 	"github.com/breakwater/breakwater/middleware"
 	"github.com/breakwater/breakwater/store/filter"
 )
@@ -80,8 +81,22 @@ func pipelineFamilies() []family[middleware.PipelineStats] {
 			ofBreaker(func(b *breaker.Stats, s series) { s.gauge(float64(b.Running)) })},
 		{desc("gate_queued", "Calls that wait for a slot.", "pipeline"),
 			ofBreaker(func(b *breaker.Stats, s series) { s.gauge(float64(b.Queued)) })},
-		{desc("gate_capacity", "The number of slots; 0 if there is no limit.", "pipeline"),
+		{desc("gate_capacity", "The cap in force; 0 if there is no limit, or no share of the fleet's.", "pipeline"),
 			ofBreaker(func(b *breaker.Stats, s series) { s.gauge(float64(b.Capacity)) })},
+		{desc("gate_capped_by_tuning", "1 while the tuned cap is the one in force.", "pipeline"),
+			ofBreaker(func(b *breaker.Stats, s series) { s.flag(b.CappedBy == origin.CappedByTuning) })},
+		{desc("gate_capped_by_fleet", "1 while the share of the fleet's cap is the one in force.", "pipeline"),
+			ofBreaker(func(b *breaker.Stats, s series) { s.flag(b.CappedBy == origin.CappedByFleet) })},
+		{desc("gate_unleased", "1 while Redis does not confirm the share of the fleet's cap.", "pipeline"),
+			ofBreaker(func(b *breaker.Stats, s series) { s.flag(b.Unleased) })},
+		{desc("gate_refusing_one_client", "1 while one client has most of the breaker's refusals.", "pipeline"),
+			ofBreaker(func(b *breaker.Stats, s series) { s.flag(b.RefusedClient != 0) })},
+		{desc("gate_most_refused", "1 while this pipeline has most of its breaker's refusals.", "pipeline"),
+			func(p stats, s series) {
+				if p.Breaker != nil {
+					s.flag(p.Breaker.RefusedGroup == p.Name)
+				}
+			}},
 	}
 }
 

@@ -1,0 +1,34 @@
+package core
+
+import (
+	"github.com/breakwater/breakwater/internal/origin"
+	"github.com/breakwater/breakwater/internal/share"
+)
+
+// leaseShare keeps g's breaker within its FleetMaxConcurrent, if it has one. It needs c.mu held.
+func (c *Core) leaseShare(g *Group) {
+	if g.Breaker == nil || c.ctx.Err() != nil {
+		return
+	}
+	if slots, _ := g.Breaker.Fleet(); slots == 0 {
+		return
+	}
+	if c.Redis == nil {
+		g.Logger.Warn("FleetMaxConcurrent caps this process alone, since Config.Redis is nil")
+		return
+	}
+	if lease := c.leases[g.Breaker]; lease != nil {
+		lease.AddName(g.Name)
+		return
+	}
+	lease := share.New(g.Breaker, share.Options{Redis: c.Redis, Link: c.Link, Prefix: c.Prefix, Logger: g.Logger})
+	if lease == nil { // another Guard of this process has it
+		return
+	}
+	if c.leases == nil {
+		c.leases = map[*origin.Breaker]*share.Lease{}
+	}
+	c.leases[g.Breaker] = lease
+	lease.AddName(g.Name)
+	c.workers.Go(func() { lease.Run(c.ctx) })
+}
