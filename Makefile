@@ -20,6 +20,7 @@ test-valkey: redis-server
 # The fleet on Redis 6.2, which must be on PATH as redis6-server. These topologies run on redis-server only.
 test-redis6: redis-server
 	go test -tags redis6 -skip 'Sentinel|Cluster|TLS|LostItsMaster' ./internal/fleettest
+	go test -tags redis6 -run Redis6 ./internal/share
 
 # The first release's proxy and today's, on one Redis. Needs the repository's history.
 RELEASED := da10a0e

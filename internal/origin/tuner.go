@@ -59,7 +59,7 @@ type tuner struct {
 	cohort cohort
 
 	reference sample  // at the accepted cap
-	wait      float64 // for how many uses of each slot to keep it
+	wait      float64 // for how many rounds to keep it
 
 	from   int // the accepted cap, during a trial of another; else 0
 	trial  sample
@@ -100,7 +100,7 @@ func (t *tuner) begin(now time.Time, l load, base *baseline) ticket {
 	c.begin(l, base)
 	c.running, c.pending, c.starts = c.running+1, c.pending+k.work, c.starts+now.Sub(c.began).Seconds()
 	age := now.Sub(c.began)
-	c.closed = c.calls >= c.size && age >= minCohort || c.calls >= min(c.size, 8) && age >= maxCohort
+	c.closed = c.calls >= c.size && age >= minCohort || c.calls >= min(c.size, float64(l.running)) && age >= maxCohort
 	return k
 }
 
@@ -214,7 +214,11 @@ func (t *tuner) measure(now time.Time) {
 
 // enrol begins a cohort, as large as all those before it together.
 func (t *tuner) enrol(before float64) {
-	t.cohort = cohort{id: t.cohort.id + 1, size: min(max(before, float64(min(t.cap, 16))), 4*float64(t.cap))}
+	least := 32
+	if t.from != 0 { // a trial that fails should do so soon
+		least = 16
+	}
+	t.cohort = cohort{id: t.cohort.id + 1, size: min(max(before, float64(least)), 4*float64(t.cap))}
 }
 
 // conclude takes in a cohort that has ended.
@@ -236,10 +240,15 @@ func (t *tuner) conclude(now time.Time, s sample) {
 		t.reference = t.reference.plus(s)
 		t.enrol(t.reference.calls)
 		r := t.reference
-		if r.calls >= t.wait*r.level() && (r.calls >= min(2*r.level(), 32) && t.spread/math.Sqrt(r.calls) < t.step/10 || now.Sub(t.since) > maxTrial) {
+		if precise := t.spread/math.Sqrt(r.calls) < t.step/10 || now.Sub(t.since) > maxTrial; t.rounds(now) >= t.wait && precise && r.calls >= min(2*r.level(), 32) {
 			t.explore(now)
 		}
 	}
+}
+
+// rounds returns the age of the reference, in durations of its calls.
+func (t *tuner) rounds(now time.Time) float64 {
+	return now.Sub(t.since).Seconds() * t.reference.calls / t.reference.d
 }
 
 // explore begins a trial, if one could gain anything.
@@ -252,7 +261,7 @@ func (t *tuner) explore(now time.Time) {
 	case !strained:
 		t.reference, t.since = sample{}, now
 		return
-	case t.cap == t.ceiling && (level == 1 || calm && r.calls < 400*r.level()):
+	case t.cap == t.ceiling && (level == 1 || calm && t.rounds(now) < 1000):
 		return
 	case r.ok == 0 && t.cap > 1:
 		next = max(t.below(level, 3), min(t.cap, 2))
@@ -295,10 +304,11 @@ func (t *tuner) judge(now time.Time) {
 	gain, noise, lower := t.gain(t.trial), t.noise(t.trial), t.cap < t.from
 	clear := math.Abs(gain) > 2*noise && (noise < maxNoise || lower == (gain < 0)) || noise < t.change()/20
 	quiet := t.trial.known() && t.trial.slowdown() < 1.25
-	// Doubt favours the higher cap, where rare calls weigh much or it is the ceiling.
+	// Doubt favours the higher cap where rare calls weigh much. The ceiling is
+	// left only if latency has clearly fallen.
 	margin := noise * max(t.spread-1, 0)
 	if t.from == t.ceiling {
-		margin = noise * t.spread
+		margin = max(margin, 2*noise-t.change())
 	}
 	switch {
 	case t.reference.ok == 0 && lower, quiet && !lower && gain > 0: // there is nothing to lose
@@ -312,7 +322,7 @@ func (t *tuner) judge(now time.Time) {
 		t.step = min(t.step*1.5, maxStep)
 	}
 	t.reference, t.from, t.wait, t.tolerated, t.futile = t.trial, 0, 0, 1, 0
-	if t.cap < t.ceiling {
+	if t.since = now; t.cap < t.ceiling {
 		t.explore(now)
 	}
 }
@@ -328,7 +338,7 @@ func (t *tuner) reject(now time.Time, gain float64) {
 	case t.from == t.ceiling && t.reference.failing():
 	case t.from == t.ceiling:
 		t.tolerated, t.futile = max(t.reference.slowdown(), 1), min(t.futile+1, 4)
-		t.wait = float64(t.futile) * min(max(-gain*1000, 5), 150)
+		t.wait = float64(t.futile) * min(max(-gain*1000, 5), 200)
 	case t.step <= minStep || max(t.cap-t.from, t.from-t.cap) == 1:
 		t.wait = 8 + 48/float64(t.from)
 	}

@@ -89,7 +89,6 @@ func (m member) occupy(t testing.TB, n int) (release func()) {
 func TestShareFollowsDemandOnEveryKindOfRedis(t *testing.T) {
 	for name, start := range map[string]func(*testing.T) redis.Scripter{
 		"server":  func(t *testing.T) redis.Scripter { return redistest.Start(t).Client() },
-		"6.2":     func(t *testing.T) redis.Scripter { return redistest.StartRedis6(t).Client() },
 		"cluster": func(t *testing.T) redis.Scripter { return redistest.StartCluster(t).Client() },
 		"full":    func(t *testing.T) redis.Scripter { return redistest.Start(t, "--maxmemory", "1").Client() },
 		"ACL": func(t *testing.T) redis.Scripter {
@@ -101,19 +100,22 @@ func TestShareFollowsDemandOnEveryKindOfRedis(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			client := start(t)
-			a, _ := join(t, client, capOf(12), "products")
-			b, leave := join(t, client, capOf(12), "products")
-			a.await(t, 6)
-			release := a.occupy(t, 20)
-			a.await(t, 12)
-			b.await(t, 0)
-			release()
-			b.await(t, 6)
-			leave()
-			a.await(t, 12)
+			testShareFollowsDemand(t, start(t))
 		})
 	}
+}
+
+func testShareFollowsDemand(t *testing.T, client redis.Scripter) {
+	a, _ := join(t, client, capOf(12), "products")
+	b, leave := join(t, client, capOf(12), "products")
+	a.await(t, 6)
+	release := a.occupy(t, 20)
+	a.await(t, 12)
+	b.await(t, 0)
+	release()
+	b.await(t, 6)
+	leave()
+	a.await(t, 12)
 }
 
 func TestRunningCallsCountUntilTheyEnd(t *testing.T) {
