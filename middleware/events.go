@@ -44,4 +44,5 @@ func (q *request) count() {
 		}
 	}
 	g.Count(q.lane, q.record)
+	g.Trace(q.R.Context(), q.Key, q.record)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/breakwater/breakwater/internal/origin"
 	"github.com/breakwater/breakwater/internal/readthrough"
 	"github.com/breakwater/breakwater/internal/stats"
+	"github.com/breakwater/breakwater/internal/trace"
 )
 
 // An Attempt is one run of the user's code, and is that code's context. It is
@@ -29,6 +30,7 @@ type Attempt struct {
 	permit *origin.Permit // nil without a breaker
 	timer  *time.Timer    // nil without a timeout
 	detach func() bool    // stops following the caller's context
+	span   trace.Span     // nil without a tracer
 	parts  parts
 
 	settled, reported, mayStream atomic.Bool
@@ -47,10 +49,9 @@ func (a *Attempt) load() {
 	err := a.admit(a.group.Core.engine.Context(), &a.batch.Lenders)
 	switch {
 	case err != nil:
-		a.settleAll(a.job.refused(err))
+		a.Settle(a.forAll(a.job.refused(err))...)
 	case !a.batch.Start(a.Flights, a):
-		a.Release()
-		a.settleAll(a.job.refused(context.Canceled))
+		a.Finish(a.forAll(a.job.refused(context.Canceled))...)
 	default:
 		a.startTimer()
 		a.job.Origin.Load(a)
@@ -59,6 +60,10 @@ func (a *Attempt) load() {
 
 // admit passes the degrade switch, the circuit and the gate, waiting no longer than ctx.
 func (a *Attempt) admit(ctx context.Context, lenders *origin.Lenders) (err error) {
+	if t := a.group.Core.Trace.Tracer(); t != nil {
+		decided := a.traceAdmission(t)
+		defer func() { decided(err) }()
+	}
 	switch g := a.group; {
 	case a.job.Parent.depth() >= maxDepth:
 		err = readthrough.ErrCycle
@@ -99,7 +104,7 @@ func (a *Attempt) attach(ctx context.Context) {
 
 func (a *Attempt) timeOut() {
 	if a.mayStream.Load() {
-		a.settleAll(readthrough.Result{Kind: readthrough.Private})
+		a.Settle(a.forAll(readthrough.Result{Kind: readthrough.Private})...)
 		return
 	}
 	a.end(readthrough.Result{Kind: readthrough.Failed, Err: origin.ErrTimeout}, context.DeadlineExceeded, origin.ErrTimeout)
@@ -114,7 +119,7 @@ func (a *Attempt) Abort(err error) {
 func (a *Attempt) end(r readthrough.Result, err, cause error) {
 	if !a.settled.Swap(true) {
 		a.Report(resultOf(err))
-		a.deliver(slices.Repeat([]readthrough.Result{r}, max(len(a.Flights), 1)))
+		a.deliver(a.forAll(r))
 		a.Cancel(err, cause)
 	}
 }
@@ -140,6 +145,9 @@ func (a *Attempt) Report(result stats.Result) {
 		if result = resultOf(a.values.Err()); a.job.Call.Class == origin.Upload {
 			result = stats.Abandoned // its client set the pace
 		}
+	}
+	if a.span != nil {
+		a.span.Report(result.String())
 	}
 	switch result {
 	case stats.Success:
@@ -176,12 +184,15 @@ func (a *Attempt) Finish(results ...readthrough.Result) {
 	if a.detach != nil {
 		a.detach()
 	}
+	if a.span != nil {
+		a.span.End()
+	}
 	a.Cancel(context.Canceled, context.Canceled)
 	a.Settle(results...)
 }
 
-func (a *Attempt) settleAll(r readthrough.Result) {
-	a.Settle(slices.Repeat([]readthrough.Result{r}, max(len(a.Flights), 1))...)
+func (a *Attempt) forAll(r readthrough.Result) []readthrough.Result {
+	return slices.Repeat([]readthrough.Result{r}, max(len(a.Flights), 1))
 }
 
 func (a *Attempt) deliver(results []readthrough.Result) {

@@ -23,6 +23,7 @@ import (
 	"github.com/breakwater/breakwater/internal/origin"
 	"github.com/breakwater/breakwater/internal/readthrough"
 	"github.com/breakwater/breakwater/internal/share"
+	"github.com/breakwater/breakwater/internal/trace"
 	"github.com/breakwater/breakwater/store"
 )
 
@@ -49,6 +50,7 @@ type Core struct {
 	Chain  *chain.Chain
 	Link   *link.Link   // to Redis
 	Fleet  *fleet.Fleet // nil without Redis
+	Trace  trace.Hook
 
 	engine   *readthrough.Engine
 	clock    clock
@@ -76,6 +78,8 @@ func New(o Options) *Core {
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	c.close = sync.OnceValue(c.shutDown)
 
+	tier := link.New("tier", o.Logger)
+	c.Link.Trace, tier.Trace = &c.Trace, &c.Trace
 	memory := chain.NewMemory(o.Memory, now.UnixMilli())
 	if o.Redis != nil {
 		c.Fleet = fleet.New(fleet.Options{
@@ -89,7 +93,7 @@ func New(o Options) *Core {
 		c.Fleet.Subscribe(switchTopic, &c.switches)
 		c.Fleet.Start()
 	}
-	c.Chain = chain.New(memory, c.Prefix+"entry:", allowRefusals(o.Tier), link.New("tier", o.Logger), c.Fleet)
+	c.Chain = chain.New(memory, c.Prefix+"entry:", allowRefusals(o.Tier), tier, c.Fleet)
 	c.engine = readthrough.New(c.Chain)
 	c.everySecond(func() {
 		c.clock.set(time.Now())

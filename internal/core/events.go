@@ -26,15 +26,18 @@ type Record struct {
 	Reason  reason.Reason // of a bypass
 }
 
+func (r Record) detail() string {
+	if r.Outcome == stats.Bypass {
+		return string(r.Reason)
+	}
+	return r.Tier.String()
+}
+
 // Count counts a request. Callers on different cores should use different lanes.
 func (g *Group) Count(lane uint32, r Record) {
 	g.Counters.Request(lane, r.Outcome, r.Tier, r.Null)
 	if g.Core.OnEvent != nil {
-		event := Event{Outcome: r.Outcome.String(), Detail: r.Tier.String()}
-		if r.Outcome == stats.Bypass {
-			event.Detail = string(r.Reason)
-		}
-		g.emit(event)
+		g.emit(Event{Outcome: r.Outcome.String(), Detail: r.detail()})
 	}
 }
 

@@ -77,6 +77,7 @@ func (c *Core) NewGroup(o GroupOptions) (*Group, error) {
 		RedisBudget:  link.Budget(c.RedisBudget),
 		LeaseTimeout: cmp.Or(g.timeout(), defaultLeaseTimeout),
 		Counters:     g.Counters,
+		Trace:        &c.Trace,
 	}
 	c.groups = append(c.groups, g)
 	c.leaseShare(g)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/breakwater/breakwater/internal/chain"
 	"github.com/breakwater/breakwater/internal/link"
@@ -90,7 +91,7 @@ func (g *Group) Load(ctx context.Context, job *Job, keys []readthrough.Key, resu
 			if t.flight == nil {
 				return true
 			}
-			r := job.Parent.wait(ctx, c.engine, t.flight)
+			r := g.wait(ctx, job, t)
 			r.Led = r.Led && t.leads
 			results[t.index] = r
 			switch {
@@ -105,6 +106,13 @@ func (g *Group) Load(ctx context.Context, job *Job, keys []readthrough.Key, resu
 			return round > 0 || t.flight.Suits(r, arrival)
 		})
 	}
+}
+
+func (g *Group) wait(ctx context.Context, job *Job, t ticket) readthrough.Result {
+	if tracer := g.Core.Trace.Tracer(); tracer != nil && !t.leads {
+		defer traceWait(ctx, tracer, t.flight, time.Now())
+	}
+	return job.Parent.wait(ctx, g.Core.engine, t.flight)
 }
 
 // lead stays on the caller's goroutine for as long as the Redis budget bounds
@@ -163,11 +171,13 @@ func (g *Group) Refresh(ctx context.Context, job *Job, keys ...readthrough.Key) 
 	if !job.Origin.Prepare() {
 		return
 	}
+	ctx, done := g.traceRefresh(ctx)
 	batch := g.Core.engine.NewBatch(ctx, &g.flights, true)
 	for _, key := range keys {
 		batch.JoinOrStart(key)
 	}
 	go func() {
+		defer done()
 		budget := g.flights.RedisBudget
 		batch.Fetch(&budget, func() error { return g.refusal(job, nil) })
 		g.run(ctx, job, batch, budget)

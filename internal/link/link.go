@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/breakwater/breakwater/internal/stack"
+	"github.com/breakwater/breakwater/internal/trace"
 )
 
 const (
@@ -40,6 +41,9 @@ type Budget time.Duration
 
 // Link is the way to one remote store. It is safe for concurrent use.
 type Link struct {
+	// Trace, if set before the first call, is told of calls for requests.
+	Trace *trace.Hook
+
 	name   string
 	logger *slog.Logger
 
@@ -82,6 +86,9 @@ func Call[T any](ctx context.Context, l *Link, budget *Budget, fn func(context.C
 	start, allowed := time.Now(), time.Duration(*budget)
 	value, err := run(context.WithoutCancel(ctx), l.calls, allowed, fn)
 	*budget -= Budget(time.Since(start))
+	if t := l.Trace.Tracer(); t != nil {
+		t.Waited(ctx, l.name, start, err != nil, nil)
+	}
 	if isRefusal(err) {
 		l.refused(err)
 	} else if allowed >= fairTime || !errors.Is(err, ErrSlow) {

@@ -10,6 +10,7 @@ import (
 	"github.com/breakwater/breakwater/internal/link"
 	"github.com/breakwater/breakwater/internal/origin"
 	"github.com/breakwater/breakwater/internal/stats"
+	"github.com/breakwater/breakwater/internal/trace"
 )
 
 // Options are what all the flights of one pipeline or loader have in common.
@@ -24,6 +25,7 @@ type Options struct {
 	RedisBudget  link.Budget
 	LeaseTimeout time.Duration
 	Counters     *stats.Counters
+	Trace        *trace.Hook
 }
 
 // A Batch is the flights that one caller leads, which share their calls to
@@ -182,6 +184,9 @@ func (b *Batch) take(chosen func(*Flight) bool) []*Flight {
 	}
 	if !b.waitFrom.IsZero() && n > 0 {
 		b.Counters.LeaseWait.Observe(time.Since(b.waitFrom).Seconds())
+		if t := b.Trace.Tracer(); t != nil {
+			t.Waited(b.ctx, "lease", b.waitFrom, false, nil)
+		}
 	}
 	return taken
 }

@@ -17,7 +17,10 @@ import (
 type Flight struct {
 	Key
 	// Old is the best entry seen that would not do, or nil.
-	Old           *entry.Entry
+	Old *entry.Entry
+	// Span holds the trace.Span of its load, if it is traced.
+	Span atomic.Value
+
 	oldMaybeStale bool
 
 	batch *Batch

@@ -46,6 +46,7 @@ func TestImportsPointOneWay(t *testing.T) {
 		"github.com/labstack/echo/v5": {"adapters/echoguard"},
 		"github.com/go-chi/":          {"adapters/httpguard"},
 		"github.com/prometheus/":      {"middleware/metrics"},
+		"go.opentelemetry.io/otel":    {"middleware/tracing"},
 		"modernc.org/":                {},
 		module + "/adapters/":         {},
 		module + "/middleware":        {"adapters/", "loader", "middleware/", "store/outbox", "store/redisbloom", "internal/adaptertest"},
