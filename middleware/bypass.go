@@ -72,7 +72,7 @@ func (q *request) fail(run *httpflow.Run, err error, why reason.Reason) {
 	_, returned := errors.AsType[*httpflow.Failure](err)
 	switch {
 	case returned && run.Crashed(): // nothing stands in for a panic
-		q.w.Mark(statusBypass[why])
+		q.w.Mark(statusBypass[why], run.FieldsAtPanic()...)
 		q.finish(run)
 	case q.substitute(err):
 		if returned { // the framework will not get to give its error a status

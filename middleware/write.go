@@ -51,7 +51,7 @@ func (q *request) runInline(status httpflow.CacheStatus, invalidates bool) {
 	func() {
 		defer func() {
 			if invalidate(run.Response, run.Verdict); run.Panic != nil && !opened {
-				q.w.Mark(status)
+				q.w.Mark(status, run.FieldsAtPanic()...)
 			}
 		}()
 		run.Load(attempt)

@@ -147,7 +147,9 @@ func statusOf(err error) int {
 }
 
 func (x *exchange) Raise(result adapter.Result, responded func(status int)) {
-	x.err = result.Err
+	if x.err = result.Err; result.Status >= http.StatusBadRequest && statusOf(x.err) != result.Status {
+		x.err = echo.NewHTTPError(result.Status).SetInternal(x.err) // from another framework's route
+	}
 	if response := x.c.Response(); responded != nil {
 		response.Before(func() { responded(response.Status) })
 	}

@@ -132,7 +132,9 @@ func (x *exchange) NotFound(status int, message string) error {
 }
 
 func (x *exchange) Raise(result adapter.Result, responded func(status int)) {
-	x.err = result.Err
+	if x.err = result.Err; result.Status >= http.StatusBadRequest && echo.StatusCode(x.err) != result.Status {
+		x.err = echo.NewHTTPError(result.Status, http.StatusText(result.Status)).Wrap(x.err) // from another framework's route
+	}
 	if response, _ := echo.UnwrapResponse(x.c.Response()); response != nil && responded != nil {
 		response.Before(func() { responded(response.Status) })
 	}

@@ -8,8 +8,9 @@ import (
 	"github.com/breakwater/breakwater/internal/entry"
 )
 
-// inherit copies outer middleware's headers for a handler to see, except those
-// that decide caching: there, what the handler says must be beyond doubt.
+// inherit copies outer middleware's headers for a handler to see. Those that
+// decide caching come without their values, so that what the handler says is
+// beyond doubt, and it can still delete them, as http.FileServer does on an error.
 func inherit(outer http.Header) http.Header {
 	if len(outer) == 0 {
 		return nil
@@ -17,11 +18,11 @@ func inherit(outer http.Header) http.Header {
 	base := make(http.Header, len(outer))
 	for name, values := range outer {
 		switch name {
-		case "Age", "Cache-Control", "Cache-Tag", "Content-Encoding", "Date", "Etag", "Expires", "Last-Modified":
+		case "Cache-Status", "Cache-Tag", "Vary":
+		case "Age", "Cache-Control", "Content-Encoding", "Date", "Etag", "Expires", "Last-Modified", "Link", "Set-Cookie":
+			base[name] = nil
 		default:
-			if !accumulates(name) {
-				base[name] = slices.Clip(values)
-			}
+			base[name] = slices.Clip(values)
 		}
 	}
 	return base

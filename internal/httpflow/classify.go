@@ -86,7 +86,7 @@ func (r *Run) classify() Verdict {
 		return verdictBroken
 	case status == 0:
 		return verdictFailed
-	case byStatus == verdictOK && (r.Response.LateErrorStatus != 0 || err != nil && r.Result.Aborted):
+	case byStatus == verdictOK && r.Response.LateErrorStatus != 0:
 		return verdictLate
 	case r.Response.Status == 0 && err != nil: // the framework has yet to write it
 		return byStatus
@@ -98,6 +98,9 @@ func (r *Run) classify() Verdict {
 		return verdictFailed
 	case ClassRejected:
 		return verdictRejected
+	}
+	if byStatus == verdictOK && err != nil && r.Result.Aborted {
+		return verdictLate
 	}
 	return byStatus
 }

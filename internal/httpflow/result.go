@@ -137,7 +137,15 @@ func (r *Run) redirectsToItself() bool {
 	}
 	from, location := sentURL(r.request), r.header().Get("Location")
 	to, err := from.Parse(location)
-	return location != "" && err == nil && r.flow.Cache.Spec.SameResource(r.request.Host, from, to)
+	if location == "" || err != nil {
+		return false
+	}
+	// A proxy may put its upstream's name in Host, and pass the client's on beside it.
+	forwarded := strings.Join(slices.Concat(r.request.Header["X-Forwarded-Host"], r.request.Header["Forwarded"]), ",")
+	if strings.Contains(strings.ToLower(forwarded), strings.ToLower(to.Hostname())) {
+		to.Host = ""
+	}
+	return r.flow.Cache.Spec.SameResource(r.request.Host, from, to)
 }
 
 // entry returns the response as others may see it.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"slices"
 
 	"github.com/breakwater/breakwater/internal/adapter"
 	"github.com/breakwater/breakwater/internal/capture"
@@ -166,6 +167,15 @@ func (r *Run) keepPanic(v any) {
 // only says that the response was cut short.
 func (r *Run) Crashed() bool {
 	return r.Panic != nil && r.Panic != http.ErrAbortHandler //nolint:errorlint // net/http compares it so too
+}
+
+// FieldsAtPanic returns the headers that the framework's recovery should find. The
+// response is discarded, and with it the headers of one that had begun, and its Cache-Status.
+func (r *Run) FieldsAtPanic() []entry.Field {
+	if r.Response.Status != 0 {
+		return nil
+	}
+	return slices.DeleteFunc(r.Response.Fields, func(f entry.Field) bool { return f.Name == "Cache-Status" })
 }
 
 // TimedOut reports whether an inline handler ran past the timeout, and then
