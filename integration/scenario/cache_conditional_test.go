@@ -159,3 +159,17 @@ func TestACookieOnA304IsForItsOwnRequest(t *testing.T) {
 		a.get("/items/1").wantStatus(200).wantHeader("Set-Cookie")
 	})
 }
+
+func TestRevalidationSaysFwdStale(t *testing.T) {
+	inBubble(t, func(_ *testing.T, a *app) {
+		a.mount(route{policy: punctual(time.Minute), handler: func(w http.ResponseWriter, r *http.Request) {
+			if w.Header().Set("ETag", `"own"`); run(r) == 2 {
+				w.WriteHeader(http.StatusNotModified)
+			}
+		}})
+		for _, want := range []string{"fwd=miss; stored", "fwd=stale; fwd-status=304; stored", "fwd=stale; stored"} {
+			a.get("/items/1").wantStatus(200).wantHeader("Cache-Status", "Breakwater; "+want)
+			time.Sleep(61 * time.Second)
+		}
+	})
+}

@@ -112,3 +112,14 @@ func TestHiddenCookiesMakeNoVariants(t *testing.T) {
 		a.get("/items/1", "Cookie", "lang=fr; _ga=2").want(200, "v2")
 	})
 }
+
+func TestEquivalentLanguagesShareAnEntry(t *testing.T) {
+	inBubble(t, func(_ *testing.T, a *app) {
+		o := a.mount(route{policy: cached(time.Hour), handler: stating("Vary: Accept-Language", counting)})
+		a.get("/items/1", "Accept-Language", "en-US,en;q=0.9").want(200, "v1")
+		a.get("/items/1", "Accept-Language", "de, fr").want(200, "v2")
+		a.get("/items/1", "Accept-Language", "EN-us , en; q=0.9").want(200, "v1")
+		a.get("/items/1", "Accept-Language", "DE", "Accept-Language", "fr").want(200, "v2")
+		o.wantRuns(2)
+	})
+}

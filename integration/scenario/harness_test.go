@@ -161,12 +161,6 @@ type route struct {
 // mount adds a route, and returns the record of its handler's runs.
 func (a *app) mount(r route) *origin {
 	a.t.Helper()
-	var err error
-	if a.guard == nil {
-		if a.guard, err = middleware.New(a.config); err != nil {
-			a.t.Fatal(err)
-		}
-	}
 	r.path = cmp.Or(r.path, "/items/{id}")
 	o := &origin{t: a.t, handler: r.handler}
 	if o.handler == nil {
@@ -175,22 +169,36 @@ func (a *app) mount(r route) *origin {
 	if r.sharing != nil {
 		o.name, o.pipeline = r.sharing.name, r.sharing.pipeline
 	} else {
-		if p := &r.policy; p.Breaker == nil && (p.Cache != nil || p.Fallback != nil) {
-			// A loaded machine must not turn a scenario on the real clock into one about timeouts.
-			cfg := breaker.Config{}
-			if a.server != nil {
-				cfg.Timeout, cfg.QueueTimeout = hang, hang
-			}
-			p.Breaker = a.breaker(cfg)
-		}
 		o.name = strings.NewReplacer("{", "", "}", "").Replace(r.path)
-		if o.pipeline, err = a.guard.Pipeline(o.name, r.policy); err != nil {
-			a.t.Fatal(err)
-		}
+		o.pipeline = a.pipeline(o.name, r.policy)
 	}
 	layers := append(append(append([]layer{}, r.outer...), guarded(o.pipeline)), r.inner...)
 	a.router.handle(r.path, layers, o)
 	return o
+}
+
+// pipeline builds a pipeline, and the Guard with the first one.
+func (a *app) pipeline(name string, policy middleware.Policy) *middleware.Pipeline {
+	a.t.Helper()
+	var err error
+	if a.guard == nil {
+		if a.guard, err = middleware.New(a.config); err != nil {
+			a.t.Fatal(err)
+		}
+	}
+	if policy.Breaker == nil && (policy.Cache != nil || policy.Fallback != nil) {
+		// A loaded machine must not turn a scenario on the real clock into one about timeouts.
+		cfg := breaker.Config{}
+		if a.server != nil {
+			cfg.Timeout, cfg.QueueTimeout = hang, hang
+		}
+		policy.Breaker = a.breaker(cfg)
+	}
+	p, err := a.guard.Pipeline(name, policy)
+	if err != nil {
+		a.t.Fatal(err)
+	}
+	return p
 }
 
 // stats returns the counts of an origin's pipeline.
