@@ -46,7 +46,7 @@ func (s *demoShop) protect(policy middleware.Policy) {
 
 	products, err := guard.Pipeline("products", policy)
 	if err != nil {
-		log.Fatal(err) // names the wrong field, and the mend
+		log.Fatal(err) // names the wrong field, and the fix
 	}
 	protect := httpguard.Middleware(products)
 	mux.Handle("GET /products/{id}", protect(handler))
