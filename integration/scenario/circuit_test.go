@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"runtime"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -26,8 +25,7 @@ func (down *outage) serve(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// tripCircuit asks a failing origin for new items until the circuit opens,
-// which hystrix decides on a goroutine of its own.
+// tripCircuit asks a failing origin for new items until the circuit opens.
 func tripCircuit(t *testing.T, a *app, b *breaker.Breaker) {
 	t.Helper()
 	for id := 1000; !b.Stats().Open; id++ {
@@ -35,7 +33,6 @@ func tripCircuit(t *testing.T, a *app, b *breaker.Breaker) {
 			t.Fatal("the circuit never opened")
 		}
 		a.get(itemPath(id))
-		runtime.Gosched()
 	}
 }
 
@@ -166,7 +163,6 @@ func TestFailingQueriesOnOnePathOpenTheCircuit(t *testing.T) {
 				t.Fatal("the circuit never opened")
 			}
 			a.get(fmt.Sprint("/v1/search?q=", i))
-			runtime.Gosched()
 		}
 	})
 }

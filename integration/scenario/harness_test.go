@@ -39,8 +39,7 @@ type app struct {
 	client *http.Client
 	http2  bool
 
-	log        logBuffer
-	newBreaker func(breaker.Config) (*breaker.Breaker, error)
+	log logBuffer
 }
 
 // inBubble runs a scenario on every framework, in process and inside
@@ -53,12 +52,7 @@ func inBubble(t *testing.T, scenario func(*testing.T, *app)) {
 
 // inBubbleOn is inBubble on one framework, for long scenarios about the store.
 func inBubbleOn(t *testing.T, framework string, scenario func(*testing.T, *app)) {
-	newBreaker := breakersOutsideBubble(t)
-	synctest.Test(t, func(t *testing.T) {
-		a := newApp(t, framework)
-		a.newBreaker = newBreaker
-		scenario(t, a)
-	})
+	synctest.Test(t, func(t *testing.T) { scenario(t, newApp(t, framework)) })
 }
 
 // inProcess runs a scenario on every framework, in process and on the real clock.
@@ -84,7 +78,7 @@ func overHTTP1(t *testing.T, scenario func(*testing.T, *app)) {
 }
 
 func newApp(t *testing.T, framework string) *app {
-	a := &app{t: t, framework: framework, newBreaker: breaker.New}
+	a := &app{t: t, framework: framework}
 	a.config = middleware.Config{Memory: 8 << 20, Logger: slog.New(slog.NewTextHandler(&a.log, nil))}
 	a.router = newRouter(framework)
 	t.Cleanup(func() {
@@ -117,28 +111,9 @@ func (a *app) listen(http2 bool) *app {
 	return a
 }
 
-// breakersOutsideBubble returns breaker.New as run by a goroutine outside the
-// bubble, which hystrix's own goroutines would keep from ending.
-func breakersOutsideBubble(t *testing.T) func(breaker.Config) (*breaker.Breaker, error) {
-	jobs, done := make(chan func()), make(chan struct{})
-	go func() {
-		for job := range jobs {
-			job()
-			done <- struct{}{}
-		}
-	}()
-	t.Cleanup(func() { close(jobs) })
-	return func(cfg breaker.Config) (b *breaker.Breaker, err error) {
-		jobs <- func() { b, err = breaker.New(cfg) }
-		<-done
-		return b, err
-	}
-}
-
-// breaker returns a Breaker that works in any mode, circuit included.
 func (a *app) breaker(cfg breaker.Config) *breaker.Breaker {
 	a.t.Helper()
-	b, err := a.newBreaker(cfg)
+	b, err := breaker.New(cfg)
 	if err != nil {
 		a.t.Fatal(err)
 	}
@@ -186,13 +161,9 @@ func (a *app) pipeline(name string, policy middleware.Policy) *middleware.Pipeli
 			a.t.Fatal(err)
 		}
 	}
-	if policy.Breaker == nil && (policy.Cache != nil || policy.Fallback != nil) {
+	if a.server != nil && policy.Breaker == nil && (policy.Cache != nil || policy.Fallback != nil) {
 		// A loaded machine must not turn a scenario on the real clock into one about timeouts.
-		cfg := breaker.Config{}
-		if a.server != nil {
-			cfg.Timeout, cfg.QueueTimeout = hang, hang
-		}
-		policy.Breaker = a.breaker(cfg)
+		policy.Breaker = a.breaker(breaker.Config{Timeout: hang, QueueTimeout: hang})
 	}
 	p, err := a.guard.Pipeline(name, policy)
 	if err != nil {

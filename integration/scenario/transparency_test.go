@@ -246,7 +246,6 @@ func TestErrorOfOneFrameworkIsAnErrorForAWaiterOnAnother(t *testing.T) {
 			t.Run(fmt.Sprint(leader, "/", status), func(t *testing.T) {
 				inBubble(t, func(t *testing.T, a *app) {
 					first := newApp(t, leader)
-					first.newBreaker = a.newBreaker
 					inner := []layer{before(taking(time.Second, func(http.ResponseWriter, *http.Request) {})), raising(status, "trouble")}
 					o := first.mount(route{policy: cached(time.Hour), outer: []layer{wrappingErrors()}, inner: inner})
 					a.mount(route{sharing: o, outer: []layer{wrappingErrors()}, inner: inner})

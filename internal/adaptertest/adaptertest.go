@@ -12,7 +12,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/breakwater/breakwater/breaker"
 	"github.com/breakwater/breakwater/middleware"
 )
 
@@ -25,16 +24,14 @@ type Rig struct {
 }
 
 // New returns a Rig that is closed with the test, after edits to its policy.
-// It has no circuit, so that it can be built inside a synctest bubble.
 func New(t *testing.T, edits ...func(*middleware.Policy)) *Rig {
 	t.Helper()
 	rig := new(Rig)
-	gate, err := breaker.New(breaker.Config{FailurePercent: -1})
-	must(t, err)
-	policy := middleware.Policy{Breaker: gate, Cache: &middleware.Cache{TTL: time.Minute}}
+	policy := middleware.Policy{Cache: &middleware.Cache{TTL: time.Minute}}
 	for _, edit := range edits {
 		edit(&policy)
 	}
+	var err error
 	rig.Guard, err = middleware.New(middleware.Config{Memory: 8 << 20, Logger: slog.New(slog.NewTextHandler(&rig.Log, nil))})
 	must(t, err)
 	t.Cleanup(func() { must(t, rig.Guard.Close()) })
