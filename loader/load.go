@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/breakwater/breakwater/internal/core"
@@ -98,7 +99,7 @@ func (l *load[K, V]) query(ctx loadContext, ids []K) (found map[K]V, err error) 
 func (l *load[K, V]) result(a *core.Attempt, f *readthrough.Flight, id K, value V, exists bool) readthrough.Result {
 	e := &entry.Entry{Status: statusNotFound, Null: !exists, Tags: f.Tags, Deadlines: l.deadlines(!exists, a.Began)}
 	if !exists {
-		l.group.CountNotFound(f.Bytes)
+		l.group.CountNotFound(a, f.Bytes)
 	} else if err := l.fill(e, id, value); err != nil {
 		l.group.WarnOnce("a loaded value cannot be cached, so its callers get an error", slog.Any("error", err))
 		return readthrough.Result{Kind: readthrough.Failed, Err: err}
@@ -127,6 +128,7 @@ func (l *load[K, V]) fill(e *entry.Entry, id K, value V) (err error) {
 	}
 	e.Tags = slices.Clip(e.Tags)
 	for _, name := range names {
+		l.group.TagForms.Learn(strings.TrimSpace(name))
 		e.Tags = append(e.Tags, named(name))
 	}
 	return nil

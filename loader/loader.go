@@ -72,6 +72,10 @@ func New[K comparable, V any](guard *middleware.Guard, name string, config Confi
 	if l.group, err = core.Of(guard).NewGroup(options); err != nil {
 		return nil, fmt.Errorf("breakwater: loader %w", err)
 	}
+	l.group.TagForms.Declare(name + ":{id}")
+	for _, template := range config.Tags {
+		l.group.TagForms.Declare(template)
+	}
 	var lanes atomic.Uint32
 	l.calls.New = func() any { return &call[K, V]{Loader: l, key: slices.Clone(l.keys.prefix), lane: lanes.Add(1)} }
 	return l, nil

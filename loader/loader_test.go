@@ -151,7 +151,9 @@ func TestALoadKnowsItsDeadlineAndItsCallersValues(t *testing.T) {
 
 func TestAStaleValueThenTheFallbackStandIn(t *testing.T) {
 	eachForm(t, func(t *testing.T, guard *middleware.Guard, db *database, c config) {
-		c.Fallback = func(_ context.Context, _ int64, cause error) (product, error) { return product{Name: cause.Error()}, nil }
+		c.Fallback = func(_ context.Context, _ int64, cause error) (product, error) {
+			return product{Name: cause.Error()}, nil
+		}
 		products := must(loader.New(guard, "product", c))
 		if r := must(products.Lookup(t.Context(), 1)); r.Stale || r.Fallback {
 			t.Errorf("a load gave %+v", r)

@@ -79,6 +79,10 @@ func (c *call[K, V]) substitute(m *miss[K], r *Result[V]) (err error) {
 }
 
 func (c *call[K, V]) countMissed(o stats.Outcome) {
-	c.group.Counters.MissedKeys.Add(xxhash.Sum64(c.key), c.now)
+	if chain.Expected(c.ctx) {
+		c.group.Counters.WarmupMisses.Add(1)
+	} else {
+		c.group.Counters.MissedKeys.Add(xxhash.Sum64(c.key), c.now)
+	}
 	c.count(o)
 }

@@ -1,11 +1,10 @@
 package middleware
 
 import (
-	"context"
 	"fmt"
+	"os"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/breakwater/breakwater/internal/clientip"
 	"github.com/breakwater/breakwater/internal/core"
@@ -23,6 +22,8 @@ type Guard struct {
 	buffers  *httpflow.Buffers
 	requests sync.Pool
 	warmups  atomic.Int32 // under way
+	rounds   warmRounds
+	instance string
 }
 
 type handle = core.Handle
@@ -52,6 +53,8 @@ func New(config Config) (*Guard, error) {
 	}
 	c := core.New(options)
 	g := &Guard{handle: c.Handle(), core: c, config: config, proxies: proxies, buffers: httpflow.NewBuffers(config.Memory)}
+	host, _ := os.Hostname() // the process id will do
+	g.instance = fmt.Sprintf("%s/%d", host, os.Getpid())
 	g.requests.New = requestMaker()
 	return g, nil
 }
@@ -70,15 +73,12 @@ func (g *Guard) Pipeline(name string, policy Policy) (*Pipeline, error) {
 	if p.flow.Group, err = g.core.NewGroup(group); err != nil {
 		return nil, fmt.Errorf("breakwater: pipeline %w", err)
 	}
+	if policy.Cache != nil {
+		for _, template := range policy.Cache.Tags {
+			p.flow.Group.TagForms.Declare(template)
+		}
+	}
 	return p, nil
-}
-
-// Degrade closes a pipeline's origin for the given time, on every instance.
-// Reads get what is cached, however stale its policy allows, then the fallback,
-// then 503; writes get 503. A duration of zero opens the origin again. The
-// error may wrap [ErrPending].
-func (g *Guard) Degrade(ctx context.Context, pipeline string, d time.Duration) error {
-	return g.core.Degrade(ctx, pipeline, d)
 }
 
 // Close cancels background work and hands Redis the invalidations that are

@@ -17,7 +17,7 @@ func (p *Pipeline) Serve(x adapter.Exchange) (ran bool) {
 	defer q.end()
 
 	switch bounded := q.Group.Breaker != nil; {
-	case !q.validate() || !q.limit() || !q.exists():
+	case !q.admit() || !q.validate() || !q.limit() || !q.exists():
 	case bounded && !q.readBody():
 	case q.IsWrite():
 		q.write()

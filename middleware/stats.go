@@ -13,6 +13,9 @@ import (
 
 // Stats is the state of one instance. Counts run from its start.
 type Stats struct {
+	// Name is Config.Name, and Instance the host's name and the process id, as in "web-1/42".
+	Name     string `json:"name"`
+	Instance string `json:"instance"`
 	// At is when the snapshot was taken.
 	At time.Time `json:"at"`
 	// Redis is "up", "down", or "none" if the Guard has no Redis.
@@ -23,6 +26,8 @@ type Stats struct {
 	Pipelines            []PipelineStats `json:"pipelines"`
 	Filters              []filter.Stats  `json:"filters"`
 	Outboxes             []OutboxStats   `json:"outboxes,omitempty"`
+	// Warmups has the progress of each round of [Guard.Warm] that is under way.
+	Warmups []WarmupResult `json:"warmups"`
 }
 
 // OutboxStats is the state of an outbox that this instance polls.
@@ -84,8 +89,16 @@ type PipelineStats struct {
 	// NotFoundKeys counts the keys that Exists refused or a load did not find, and
 	// MissedKeys those that a request got from neither the cache nor another's load.
 	// Each counts a key about once in ten seconds, however often it is asked for.
+	// They leave out warm-ups, whose reads past the cache are WarmupMisses.
 	NotFoundKeys uint64 `json:"not_found_keys"`
 	MissedKeys   uint64 `json:"missed_keys"`
+	WarmupMisses uint64 `json:"warmup_misses"`
+	// TopClients lists up to ten clients with the most misses lately: requests that
+	// ran the handler for a read, or were invalid, filtered, or left without a response from the origin.
+	TopClients []ClientStats `json:"top_clients"`
+	// TagForms lists the tags that its entries may carry, as the policy spells them,
+	// and those seen in Cache-Tag, as in "brand:{*}".
+	TagForms []string `json:"tag_forms,omitempty"`
 
 	// LoadTime and LeaseWait are in seconds. Waiters counts, for each load, the
 	// requests that waited on it besides the first.
@@ -107,7 +120,24 @@ type PipelineStats struct {
 	Breaker *breaker.Stats `json:"breaker,omitempty"`
 	// DegradedUntil is zero unless [Guard.Degrade] is in force.
 	DegradedUntil time.Time `json:"degraded_until,omitzero"`
+	// Limit is nil, and LimitedUntil zero, unless [Guard.Limit] is in force.
+	Limit        *Limit    `json:"limit,omitempty"`
+	LimitedUntil time.Time `json:"limited_until,omitzero"`
+	// OrderPending says that Redis has yet to take this instance's latest Degrade or Limit.
+	OrderPending bool `json:"order_pending,omitempty"`
 }
+
+// ClientStats is one of the clients that cause the most misses.
+type ClientStats struct {
+	// Client is an IPv4 address or an IPv6 /64, as [Limit.Block] takes them, or
+	// "unknown" for peers without an address.
+	Client string `json:"client"`
+	// Rate is the misses per second, averaged over the last ten seconds or so.
+	// Among thousands of clients it may be too low.
+	Rate float64 `json:"rate"`
+}
+
+const topClients = 10
 
 // Histogram is a distribution. Counts[i] values were above Bounds[i-1] and at
 // most Bounds[i]; the last count is of those above every bound.
@@ -125,6 +155,9 @@ const expiringSoon = 10 * time.Second
 func (g *Guard) Stats() Stats {
 	usage := g.core.Chain.Usage()
 	s := Stats{
+		Name:      g.config.Name,
+		Instance:  g.instance,
+		Warmups:   g.rounds.list(),
 		At:        time.Now(),
 		Redis:     "none",
 		Memory:    MemoryStats{int64(g.config.Memory), usage.HotBytes, usage.Entries, usage.NullEntries},
@@ -191,6 +224,10 @@ func groupStats(g *core.Group) PipelineStats {
 		NullLoads:     g.Counters.NullLoads.Load(),
 		NotFoundKeys:  g.Counters.NotFoundKeys.Count(),
 		MissedKeys:    g.Counters.MissedKeys.Count(),
+		WarmupMisses:  g.Counters.WarmupMisses.Load(),
+		TopClients:    []ClientStats{},
+		TagForms:      g.TagForms.List(),
+		OrderPending:  g.OrderPending(),
 		Strict:        g.Strict,
 		DegradedUntil: g.DegradedUntil(),
 		LoadTime:      histogram(g.Counters.LoadTime),
@@ -198,6 +235,12 @@ func groupStats(g *core.Group) PipelineStats {
 		Waiters:       histogram(g.Counters.Waiters),
 	}
 	s.LimitStoreDown = g.LimitStoreDown != nil && g.LimitStoreDown()
+	for _, c := range g.Counters.Clients.List(topClients, g.Core.Now()) {
+		s.TopClients = append(s.TopClients, ClientStats{c.Client.String(), c.Rate})
+	}
+	if order := g.Limited(); order != nil {
+		s.Limit, s.LimitedUntil = &Limit{order.PerIP, order.MaxConcurrent, slices.Clone(order.Block)}, time.UnixMilli(order.Until)
+	}
 	if g.Breaker != nil {
 		s.Breaker = new((*breaker.Breaker)(g.Breaker).Stats())
 	}

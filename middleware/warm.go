@@ -6,7 +6,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net/http"
 	"net/url"
 	"sync"
@@ -100,7 +99,7 @@ func (g *Guard) Warm(ctx context.Context, w Warmup) (WarmupResult, error) {
 
 	for {
 		next := time.Now().Add(w.Every)
-		result := w.round(ctx, g.config.Logger)
+		result := w.round(ctx, g)
 		if w.Every <= 0 {
 			return result, context.Cause(ctx)
 		}
@@ -125,7 +124,9 @@ func (w Warmup) check() error {
 	return nil
 }
 
-func (w Warmup) round(ctx context.Context, logger *slog.Logger) WarmupResult {
+func (w Warmup) round(ctx context.Context, g *Guard) WarmupResult {
+	update, end := g.rounds.begin(len(w.URLs))
+	defer end()
 	pace := rate.NewLimiter(rate.Limit(cmp.Or(w.PerSecond, defaultWarmRate)), 1)
 	if w.PerSecond < 0 {
 		pace.SetLimit(rate.Inf)
@@ -152,8 +153,9 @@ func (w Warmup) round(ctx context.Context, logger *slog.Logger) WarmupResult {
 					result.Failures = append(result.Failures, fmt.Sprintf("%s: %d %s", target, status, http.StatusText(status)))
 				}
 			}
+			update(result)
 			if w.Progress != nil {
-				defer core.Recover(logger, "Warmup.Progress")
+				defer core.Recover(g.config.Logger, "Warmup.Progress")
 				w.Progress(result)
 			}
 			return nil

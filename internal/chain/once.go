@@ -40,7 +40,8 @@ func WithExpected(ctx context.Context) context.Context {
 	return context.WithValue(ctx, expectedKey{}, struct{}{})
 }
 
-func expected(ctx context.Context) bool { return ctx.Value(expectedKey{}) != nil }
+// Expected reports whether ctx is marked by [WithExpected].
+func Expected(ctx context.Context) bool { return ctx.Value(expectedKey{}) != nil }
 
 // shorten reports whether a loaded entry is to be stored only briefly.
 func (c *Chain) shorten(key []byte, e *entry.Entry, now int64) bool {

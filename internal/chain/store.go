@@ -67,7 +67,7 @@ func (c *Chain) value(ctx context.Context, w Write, now int64) (v fleet.Value, t
 		lifetime := time.Duration(max(e.Keep-now, 1)) * time.Millisecond
 		if e.Null {
 			lifetime = min(lifetime, maxNullTime)
-		} else if lifetime > briefTime && !expected(ctx) && c.shorten(w.Key, e, now) {
+		} else if lifetime > briefTime && !Expected(ctx) && c.shorten(w.Key, e, now) {
 			brief := *e
 			brief.Brief = true
 			e, lifetime = &brief, briefTime

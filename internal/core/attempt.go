@@ -67,7 +67,7 @@ func (a *Attempt) admit(ctx context.Context, lenders *origin.Lenders) (err error
 	switch g := a.group; {
 	case a.job.Parent.depth() >= maxDepth:
 		err = readthrough.ErrCycle
-	case g.degraded.on():
+	case g.degraded.inForce() != nil:
 		err = ErrDegraded
 	case g.Breaker != nil:
 		a.permit, err = g.Breaker.Acquire(ctx, g.call(a.job, lenders))

@@ -52,11 +52,11 @@ type Core struct {
 	Fleet  *fleet.Fleet // nil without Redis
 	Trace  trace.Hook
 
-	engine   *readthrough.Engine
-	clock    clock
-	switches switches
-	repeats  repeats
-	waiters  atomic.Int32 // callers inside Group.Load
+	engine           *readthrough.Engine
+	clock            clock
+	degrades, limits switchboard
+	repeats          repeats
+	waiters          atomic.Int32 // callers inside Group.Load
 
 	mu       sync.Mutex // guards the lists, and orders new workers before Close
 	groups   []*Group
@@ -75,6 +75,7 @@ func New(o Options) *Core {
 	now := time.Now()
 	c := &Core{Options: o, Prefix: "breakwater:" + o.Name + ":", Link: link.New("redis", o.Logger), clock: clock{start: now}}
 	c.clock.set(now)
+	c.degrades.topic, c.limits.topic = degradeTopic, limitTopic
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	c.close = sync.OnceValue(c.shutDown)
 
@@ -90,7 +91,8 @@ func New(o Options) *Core {
 			Memory: memory,
 			Logger: o.Logger,
 		})
-		c.Fleet.Subscribe(switchTopic, &c.switches)
+		c.Fleet.Subscribe(degradeTopic, &c.degrades)
+		c.Fleet.Subscribe(limitTopic, &c.limits)
 		c.Fleet.Start()
 	}
 	c.Chain = chain.New(memory, c.Prefix+"entry:", allowRefusals(o.Tier), tier, c.Fleet)

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"context"
 	"iter"
 	"time"
 
@@ -42,8 +43,12 @@ func (g *Group) Count(lane uint32, r Record) {
 }
 
 // CountNotFound counts a load of key that found nothing.
-func (g *Group) CountNotFound(key []byte) {
-	g.Counters.NullLoad(key)
+func (g *Group) CountNotFound(ctx context.Context, key []byte) {
+	if chain.Expected(ctx) { // a warm-up's list of dead keys is no flood
+		g.Counters.NullLoads.Add(1)
+	} else {
+		g.Counters.NullLoad(key)
+	}
 	if g.Exists != nil && g.Exists.filter != nil {
 		g.Exists.filter.CountFalsePositive()
 	}

@@ -50,10 +50,11 @@ type Group struct {
 	Tag      tag.Tag // carried by all its entries
 	Logger   *slog.Logger
 	Counters *stats.Counters
+	TagForms tag.Forms // of the named tags that its entries carry
 
-	flights  readthrough.Options
-	degraded *degradeSwitch
-	warned   sync.Map // the messages that WarnOnce has logged
+	flights           readthrough.Options
+	degraded, limited *orderSwitch
+	warned            sync.Map // the messages that WarnOnce has logged
 }
 
 // NewGroup registers a group, unless its name is taken.
@@ -69,7 +70,8 @@ func (c *Core) NewGroup(o GroupOptions) (*Group, error) {
 		Tag:          tag.Pipeline(o.Name),
 		Logger:       c.Logger.With("pipeline", o.Name),
 		Counters:     stats.New(),
-		degraded:     c.switches.get(o.Name),
+		degraded:     c.degrades.get(o.Name),
+		limited:      c.limits.get(o.Name),
 	}
 	g.flights = readthrough.Options{
 		Strict:       o.Strict,
@@ -140,14 +142,6 @@ func FreshnessOf(found chain.Found, now int64) Freshness {
 // StaleIfError returns the key's entry if it may stand in for a load that failed or was refused.
 func (g *Group) StaleIfError(key []byte, now int64, s *chain.Scratch) *entry.Entry {
 	return g.Core.engine.Stale(key, now, s).Entry
-}
-
-// DegradedUntil returns the zero time unless the degrade switch is on.
-func (g *Group) DegradedUntil() time.Time {
-	if !g.degraded.on() {
-		return time.Time{}
-	}
-	return time.UnixMilli(g.degraded.until.Load())
 }
 
 func (g *Group) timeout() time.Duration {

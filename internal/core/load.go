@@ -231,12 +231,13 @@ func (g *Group) Admit(ctx context.Context, job *Job) (*Attempt, error) {
 func (g *Group) call(job *Job, lenders *origin.Lenders) origin.Call {
 	call := job.Call
 	call.Group, call.Priority, call.Lenders = g.Name, g.Priority, lenders
+	call.GroupCap = g.maxConcurrent()
 	return call
 }
 
 // refusal returns the error with which a job would be turned away at once, or nil.
 func (g *Group) refusal(job *Job, lenders *origin.Lenders) error {
-	if g.degraded.on() {
+	if g.degraded.inForce() != nil {
 		return ErrDegraded
 	}
 	return g.Breaker.Refusal(g.call(job, lenders))

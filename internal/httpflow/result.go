@@ -21,7 +21,7 @@ const maxHeaderSize = 32 << 10
 
 // result decides who may have the response of a handler that has returned.
 func (r *Run) result() readthrough.Result {
-	tags, tagsFit := responseTags(r.Response.Tags)
+	tags, tagsFit := r.flow.responseTags(r.Response.Tags)
 	r.job.Parent.UseTags(tags, nil)
 	switch {
 	case r.recorder.Opened():
@@ -35,7 +35,7 @@ func (r *Run) result() readthrough.Result {
 	cache, flight, h := r.flow.Cache, r.attempt.Flights[0], r.header()
 	null := r.Verdict == verdictNotFound
 	if null {
-		r.flow.Group.CountNotFound(flight.Bytes)
+		r.flow.Group.CountNotFound(r.attempt, flight.Bytes)
 	}
 	raised := null && r.Result.Replayable
 	if r.Renewed {

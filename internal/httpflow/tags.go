@@ -148,7 +148,7 @@ func (q *Request) pathTags() []tag.Tag {
 // Changed returns what a write's response invalidates: its Cache-Tag and, unless
 // it was rejected, its locations on this host and the known tags.
 func (q *Request) Changed(response capture.Response, verdict Verdict, known []tag.Tag) []tag.Tag {
-	tags, _ := responseTags(response.Tags)
+	tags, _ := q.responseTags(response.Tags)
 	if verdict.Rejects() {
 		return tags
 	}
@@ -162,11 +162,12 @@ func (q *Request) Changed(response capture.Response, verdict Verdict, known []ta
 }
 
 // responseTags reads Cache-Tag, and reports whether it is within the limits.
-func responseTags(lines []string) (tags []tag.Tag, fit bool) {
+func (f *Flow) responseTags(lines []string) (tags []tag.Tag, fit bool) {
 	fit = true
 	for _, line := range lines {
 		for name := range strings.SplitSeq(line, ",") {
 			if name = strings.TrimSpace(name); name != "" {
+				f.Group.TagForms.Learn(name)
 				tags, fit = append(tags, tag.Named(name)), fit && len(name) <= maxTagLength
 			}
 		}

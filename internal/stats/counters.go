@@ -1,4 +1,4 @@
-// Package stats counts what a pipeline or loader does, without locks or allocation.
+// Package stats counts what a pipeline or loader does, without allocation.
 package stats
 
 import (
@@ -10,6 +10,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/breakwater/breakwater/internal/chain"
+	"github.com/breakwater/breakwater/internal/clientip"
 	"github.com/breakwater/breakwater/internal/reason"
 )
 
@@ -74,6 +75,10 @@ type Counters struct {
 	NullLoads atomic.Uint64
 	// NotFoundKeys are those that do not exist, and MissedKeys those that the cache lacked.
 	NotFoundKeys, MissedKeys Distinct
+	// WarmupMisses counts the reads of warm-ups that the cache did not serve.
+	WarmupMisses atomic.Uint64
+	// Clients are those that cause the most misses.
+	Clients clientip.Top
 
 	stripes  []stripe // a power of two
 	bypasses map[reason.Reason]*atomic.Uint64

@@ -3,6 +3,8 @@ package admin_test
 import (
 	"context"
 	"net/http"
+	"net/http/httptest"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -10,6 +12,7 @@ import (
 	"time"
 
 	"github.com/breakwater/breakwater/internal/redistest"
+	"github.com/breakwater/breakwater/loader"
 	"github.com/breakwater/breakwater/middleware"
 	"github.com/breakwater/breakwater/middleware/admin"
 )
@@ -58,6 +61,15 @@ func TestABadOrderIsRefusedWholeWithItsCause(t *testing.T) {
 		{"degrade", `{"pipeline":"products","for":"-1m"}`, 400, "must be a duration"},
 		{"degrade", `{"pipeline":"products","for":"25h"}`, 400, "up to 24h"},
 		{"degrade", `{"pipeline":"products","for":60}`, 400, "for cannot be a JSON number"},
+		{"limit", `{"pipeline":"produce","per_ip":"5-S","for":"1m"}`, 400, "has [products, bare]"},
+		{"limit", `{"pipeline":"products","per_ip":"5-S"}`, 400, "must be a duration"},
+		{"limit", `{"pipeline":"products","for":"1m"}`, 400, "give per_ip, max_concurrent or block"},
+		{"limit", `{"pipeline":"products","per_ip":"5/s","block":["192.0.2.1"],"for":"1m"}`, 400, `per_ip: \"5/s\" is not a rate`},
+		{"limit", `{"pipeline":"products","per_ip":5,"for":"1m"}`, 400, ": per_ip cannot be a JSON number"},
+		{"limit", `{"pipeline":"products","block":["192.0.2.1","192.0.2.*"],"for":"1m"}`, 400, "block[1]"},
+		{"limit", `{"pipeline":"products","max_concurrent":-1,"for":"1m"}`, 400, "max_concurrent: -1 is negative"},
+		{"limit", `{"pipeline":"bare","max_concurrent":1,"for":"1m"}`, 400, "no Cache, Breaker or Fallback"},
+		{"limit", `{"pipeline":"products","block":["192.0.2.1"` + strings.Repeat(`,"192.0.2.2"`, 50_000) + `],"for":"1m"}`, 400, "block: too long"},
 		{"rebuild", `{"filter":"ids"}`, 400, "no filter named"},
 		{"warm", `{"urls":[]}`, 400, "nothing to warm"},
 		{"warm", `{"urls":["/products/2"],"per_second":-1}`, 400, "must be positive"},
@@ -94,9 +106,70 @@ func TestDegradeAndRestore(t *testing.T) {
 	h := s.admin(admin.Config{})
 	expect(t, send(h, "POST /degrade", `{"pipeline":"products","for":"1h"}`), 200, "done")
 	expect(t, send(s.mux, "GET /products/1", "", "Authorization", ""), 503, "")
-	expect(t, send(h, "GET /diagnosis", ""), 200, "degrade switch of products is on")
+	expect(t, send(h, "GET /diagnosis", ""), 200, `{"condition":"degraded"`)
 	expect(t, send(h, "POST /degrade", `{"pipeline":"products","for":"0"}`), 200, "done")
 	expect(t, send(s.mux, "GET /products/1", "", "Authorization", ""), 200, "a product")
+}
+
+func TestLimitAndLift(t *testing.T) {
+	s := newShop(t, nil).mount("products", cached())
+	h := s.admin(admin.Config{})
+	const limit = `"per_ip":"1-H","max_concurrent":8,"block":["203.0.113.0/24"]`
+	statuses := func() [3]int {
+		return [...]int{s.get("/products/1"), s.get("/products/1"), s.getFrom("203.0.113.9", "/products/1")}
+	}
+	expect(t, send(h, "POST /limit", `{"pipeline":"products",`+limit+`,"for":"10m"}`), 200, "done")
+	if got := statuses(); got != [...]int{200, 429, 403} {
+		t.Errorf("limited: got %v", got)
+	}
+	expect(t, send(h, "GET /stats", ""), 200, `"limit":{`+limit+`}`)
+	expect(t, send(h, "GET /diagnosis", ""), 200, "A limit holds on products for another 10 min")
+	expect(t, send(h, "POST /limit", `{"pipeline":"products","for":"0"}`), 200, "done")
+	if got := statuses(); got != [...]int{200, 200, 200} {
+		t.Errorf("lifted: got %v", got)
+	}
+}
+
+func TestALoaderTakesOnlyACapAndItsWarmUpsAreNoAvalanche(t *testing.T) {
+	s := newShop(t, nil)
+	items, err := loader.New(s.guard, "item", loader.Config[string, string]{
+		TTL: time.Hour, Load: func(_ context.Context, id string) (string, error) { return id, nil },
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	h := s.admin(admin.Config{})
+	warmup := middleware.Warmup{PerSecond: -1, Handler: http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		if _, err := items.Get(r.Context(), r.URL.Path); err != nil {
+			t.Error(err)
+		}
+	})}
+	for id := range 200 {
+		warmup.URLs = append(warmup.URLs, "/"+strconv.Itoa(id))
+	}
+	if _, err := s.guard.Warm(t.Context(), warmup); err != nil {
+		t.Fatal(err)
+	}
+	expect(t, send(h, "GET /diagnosis", ""), 200, `{"condition":"healthy"`)
+	expect(t, send(h, "POST /invalidate", `{"tags":["item:1"]}`), 200, `{"state":"done"}`)
+	expect(t, send(h, "POST /limit", `{"pipeline":"item","per_ip":"5-S","for":"1m"}`), 400, "is a loader, which sees no clients")
+	expect(t, send(h, "POST /limit", `{"pipeline":"item","max_concurrent":2,"for":"1m"}`), 200, "done")
+}
+
+func TestInvalidateWarnsOfTagsOfAnUnknownForm(t *testing.T) {
+	s := newShop(t, nil).mount("products", cached())
+	h := s.admin(admin.Config{})
+	invalidate := func(tags string) *httptest.ResponseRecorder {
+		return send(h, "POST /invalidate", `{"tags":[`+tags+`]}`)
+	}
+	expect(t, invalidate(`" product:42"`), 200, `{"state":"done"}`)
+	expect(t, invalidate(`"product:1","prodcut:42"`), 200, `form of \"prodcut:42\"; it knows [product:{id}]."]`)
+	expect(t, invalidate(`"/products/42"`), 200, "looks like a path")
+	expect(t, invalidate(`"a"`+strings.Repeat(`,"a"`, 9000)), 200, "More of the tags")
+
+	expect(t, invalidate(`"brand:7"`), 200, "warnings")
+	s.get("/products/1?tag=brand:acme")
+	expect(t, invalidate(`"brand:7"`), 200, `{"state":"done"}`)
 }
 
 func TestRebuildWaitsOnlyForAQuickScan(t *testing.T) {
@@ -112,7 +185,9 @@ func TestRebuildWaitsOnlyForAQuickScan(t *testing.T) {
 		expect(t, send(h, "POST /rebuild", `{"filter":"ids"}`), 200, "done")
 		slow.Store(true)
 		expect(t, send(h, "POST /rebuild", `{"filter":"ids"}`), 202, "scan goes on")
+		expect(t, send(h, "GET /rebuild", ""), 200, `"ids":{"running":true`)
 		time.Sleep(2 * time.Minute)
+		expect(t, send(h, "GET /rebuild", ""), 200, `"running":false,"started":"2000-01-01T00:00:00Z","ended":"2000-01-01T00:01:00Z"}`)
 		if got := f.Stats().Rebuilds; got != 3 {
 			t.Errorf("the filter was filled %d times, want 3", got)
 		}
@@ -124,10 +199,10 @@ func TestWarmingFillsTheKeysThatClientsUse(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			s := newShop(t, nil).mount("products", cached())
 			h := s.admin(admin.Config{Router: s.mux, Sites: sites})
-			body := `{"urls":["/products/1?a=b","` + site + `/products/2#top","/products/10000"]}`
-			expect(t, send(h, "POST /warm", body), 202, `"running":true,"total":3`)
+			body := `{"urls":["/products/1?a=b","` + site + `/products/2#top","/products/10000","` + strings.Split(site, "//")[1] + `/products/2"]}`
+			expect(t, send(h, "POST /warm", body), 202, `"running":true,"total":4`)
 			time.Sleep(time.Second)
-			expect(t, send(h, "GET /warm", ""), 200, `"running":false,"total":3,"done":3,"failed":1`)
+			expect(t, send(h, "GET /warm", ""), 200, `"running":false,"total":4,"done":4,"failed":1`)
 			s.get(site + "/products/1?a=b")
 			s.get(site + "/products/2")
 			s.expectRuns(3)

@@ -15,14 +15,14 @@ const (
 	maxItems = 10_000 // in one invalidation or warm-up
 )
 
-// An order is the body of a POST.
-type order interface {
+// A requestBody is the JSON of a POST.
+type requestBody interface {
 	// example is a valid body, shown beside a refusal.
 	example() string
 }
 
-// withBody reads a request's order for an action.
-func withBody[O order](action func(*http.Request, O) reply) func(*http.Request) reply {
+// withBody reads a request's body for an action.
+func withBody[O requestBody](action func(*http.Request, O) reply) func(*http.Request) reply {
 	return func(r *http.Request) reply {
 		// Another site's form can carry a user's cookies, but neither this type nor
 		// a token. That also stops the browsers too old to say where a request is from.
@@ -44,12 +44,12 @@ func withBody[O order](action func(*http.Request, O) reply) func(*http.Request) 
 	}
 }
 
-func decode[O order](body []byte) (o O, err error) {
+func decode[O requestBody](body []byte) (o O, err error) {
 	d := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(body, []byte("\ufeff"))))
 	d.DisallowUnknownFields()
 	err = d.Decode(&o)
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok { // its own text names Go types
-		return o, errors.New(strings.TrimSpace(wrong.Field + " cannot be a JSON " + wrong.Value))
+		return o, errors.New(strings.TrimSpace(strings.TrimPrefix(wrong.Field, "Limit.") + " cannot be a JSON " + wrong.Value))
 	}
 	switch {
 	case errors.Is(err, io.EOF):

@@ -5,6 +5,9 @@ package admin_test
 import (
 	"bufio"
 	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"testing"
@@ -20,7 +23,7 @@ type params = map[string]any
 type browser struct {
 	t        *testing.T
 	commands *os.File
-	answers  *os.File
+	replies  *os.File
 	reader   *bufio.Reader
 	lastID   int
 	session  string
@@ -40,34 +43,35 @@ func startBrowser(t *testing.T) *browser {
 	must(err)
 	args := []string{
 		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
-		"--disable-component-update", "--disable-sync", "--remote-debugging-pipe", "--user-data-dir=" + profile,
+		"--disable-component-update", "--disable-sync", "--hide-scrollbars", "--remote-debugging-pipe", "--user-data-dir=" + profile,
 	}
 	if os.Geteuid() == 0 {
 		args = append(args, "--no-sandbox")
 	}
 	theirCommands, commands, err := os.Pipe()
 	must(err)
-	answers, theirAnswers, err := os.Pipe()
+	replies, theirReplies, err := os.Pipe()
 	must(err)
 	cmd := exec.Command("chromium", args...)
-	cmd.ExtraFiles = []*os.File{theirCommands, theirAnswers}
+	cmd.ExtraFiles = []*os.File{theirCommands, theirReplies}
 	must(cmd.Start())
 	must(theirCommands.Close())
-	must(theirAnswers.Close())
+	must(theirReplies.Close())
 	t.Cleanup(func() {
 		commands.Close() // Chromium ends with its pipe
 		defer time.AfterFunc(10*time.Second, func() { _ = cmd.Process.Kill() }).Stop()
 		_ = cmd.Wait()
-		answers.Close()
+		replies.Close()
 		// Its children may write to the profile for a moment longer.
 		redistest.Eventually(t, time.Minute, "the profile's removal", func() bool { return os.RemoveAll(profile) == nil })
 	})
 
-	b := &browser{t: t, commands: commands, answers: answers, reader: bufio.NewReader(answers)}
+	b := &browser{t: t, commands: commands, replies: replies, reader: bufio.NewReader(replies)}
 	target := b.call("Target.createTarget", params{"url": "about:blank"}).TargetID
 	b.session = b.call("Target.attachToTarget", params{"targetId": target, "flatten": true}).SessionID
 	b.call("Runtime.enable", params{})
 	b.call("Log.enable", params{})
+	b.call("Emulation.setFocusEmulationEnabled", params{"enabled": true})
 	return b
 }
 
@@ -91,7 +95,7 @@ func (b *browser) call(method string, p params) result {
 		_, err = b.commands.Write(append(text, 0))
 	}
 	if err == nil {
-		err = b.answers.SetReadDeadline(time.Now().Add(2 * time.Minute))
+		err = b.replies.SetReadDeadline(time.Now().Add(2 * time.Minute))
 	}
 	for err == nil {
 		if text, err = b.reader.ReadBytes(0); err != nil {
@@ -149,10 +153,90 @@ func (b *browser) emulate(width, height int, scheme string) {
 	b.call("Emulation.setEmulatedMedia", params{"features": []params{{"name": "prefers-color-scheme", "value": scheme}}})
 }
 
+// open shows a handler's page, and returns its server.
+func (b *browser) open(h http.Handler, path string) *httptest.Server {
+	b.t.Helper()
+	server := httptest.NewServer(h)
+	b.t.Cleanup(server.Close)
+	b.call("Page.navigate", params{"url": server.URL + path})
+	b.await(`location.origin === "` + server.URL + `" && document.readyState === "complete"`)
+	return server
+}
+
 func (b *browser) signIn(token string) {
 	b.t.Helper()
 	b.sees("Admin token")
-	b.run(`document.querySelector("#token").focus()`)
-	b.call("Input.insertText", params{"text": token})
-	b.run(`document.querySelector("#sign-in button").click()`)
+	b.fill("#token", token)
+	b.click("#sign-in button")
+}
+
+// named selects a control by its accessible name.
+func named(name string) string { return `[aria-label="` + name + `"]` }
+
+// fill replaces a field's text.
+func (b *browser) fill(selector, text string) {
+	b.t.Helper()
+	b.run(fmt.Sprintf(`$(%q).focus(); $(%[1]q).select()`, selector))
+	b.call("Input.insertText", params{"text": text})
+}
+
+// A point is in the viewport.
+type point struct{ X, Y float64 }
+
+// find scrolls to an element, and returns its centre.
+func (b *browser) find(selector string) (p point) {
+	b.t.Helper()
+	b.await(fmt.Sprintf(`Boolean($(%q)?.checkVisibility())`, selector))
+	r := b.call("Runtime.evaluate", params{"returnByValue": true, "expression": fmt.Sprintf(`{
+		$(%q).scrollIntoView({block: "center"});
+		const box = $(%[1]q).getBoundingClientRect();
+		({x: box.x + box.width/2, y: box.y + box.height/2})
+	}`, selector)})
+	if err := json.Unmarshal(r.Result.Value, &p); err != nil {
+		b.t.Fatal(err)
+	}
+	return p
+}
+
+// clickAt sends the nth click of a series.
+func (b *browser) clickAt(p point, nth int) {
+	for _, event := range []string{"mousePressed", "mouseReleased"} {
+		b.call("Input.dispatchMouseEvent", params{"type": event, "x": p.X, "y": p.Y, "button": "left", "clickCount": nth})
+	}
+}
+
+// click presses Enter on a control. Unlike the pointer, that cannot miss when a poll moves it.
+func (b *browser) click(selector string) {
+	b.t.Helper()
+	b.find(selector)
+	b.run(fmt.Sprintf(`$(%q).focus()`, selector))
+	b.enter()
+}
+
+func (b *browser) enter() {
+	b.call("Input.dispatchKeyEvent", params{"type": "keyDown", "key": "Enter", "text": "\r", "windowsVirtualKeyCode": 13})
+	b.call("Input.dispatchKeyEvent", params{"type": "keyUp", "key": "Enter", "windowsVirtualKeyCode": 13})
+}
+
+// polls waits until the page has shown newer figures n times.
+func (b *browser) polls(n int) {
+	b.t.Helper()
+	for range n {
+		b.run(`window.seen = latest`)
+		b.await(`latest !== seen`)
+	}
+}
+
+// lacks waits until the page does not show a text.
+func (b *browser) lacks(text string) {
+	b.t.Helper()
+	b.await(fmt.Sprintf(`!document.body.innerText.includes(%q)`, text))
+}
+
+// save writes the whole page as a PNG file.
+func (b *browser) save(file string) {
+	b.t.Helper()
+	if err := os.WriteFile(file, b.call("Page.captureScreenshot", params{"captureBeyondViewport": true}).Data, 0o644); err != nil {
+		b.t.Fatal(err)
+	}
 }

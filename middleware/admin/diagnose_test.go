@@ -2,6 +2,7 @@ package admin_test
 
 import (
 	"context"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -90,6 +91,7 @@ func TestDiagnosisNamesTheFailureThatTrafficShows(t *testing.T) {
 
 		{"entries that expire together", shortLived, 20 * time.Millisecond, func(i int) int { return i % 400 }, admin.Avalanche, "Jitter"},
 		{"misses that fill the gate", narrow, 200 * time.Millisecond, cold, admin.Avalanche, "LoadsPerSecond"},
+		{"one client's misses that fill the gate", narrow, 200 * time.Millisecond, cold, admin.Avalanche, "mostly the client 192.0.2.1"},
 		{"piles on many keys", nil, time.Second, func(i int) int { return warm + i/20 }, admin.Avalanche, "different keys"},
 		{"many misses and some missing ids", nil, 0, func(i int) int { return warm + i + products*(i%8/7) }, admin.Avalanche, ""},
 	} {
@@ -145,7 +147,7 @@ func TestDiagnosisRouteLooksBackTenSeconds(t *testing.T) {
 	})
 }
 
-func TestRedisAwayIsAnAvalancheUntilItReturns(t *testing.T) {
+func TestRedisUnavailableIsAnAvalancheUntilItReturns(t *testing.T) {
 	server := redistest.Start(t)
 	s := newShop(t, server.Client()).mount("products", cached())
 	before := s.guard.Stats()
@@ -155,20 +157,107 @@ func TestRedisAwayIsAnAvalancheUntilItReturns(t *testing.T) {
 	redistest.Eventually(t, time.Minute, "health", healthy)
 	server.Kill()
 	redistest.Eventually(t, time.Minute, "a failure", func() bool { return !healthy() })
-	expectDiagnosis(t, diagnose(), admin.Avalanche, "Redis is away")
+	expectDiagnosis(t, diagnose(), admin.Avalanche, "Redis is unavailable")
 	server.Restart()
 	redistest.Eventually(t, time.Minute, "recovery", healthy)
 }
 
-func TestAnOpenCircuitIsNeverHealthy(t *testing.T) {
+func TestAnOpenCircuitSaysOnlyWhatIsKnownOfTheOrigin(t *testing.T) {
 	policy := cached()
 	policy.Breaker = newBreaker(t, breaker.Config{MinCalls: 3, Pause: time.Hour})
 	s := newShop(t, nil).mount("products", policy)
+	before := s.guard.Stats()
+	s.broken.Store(true)
 	id := 0
 	redistest.Eventually(t, time.Minute, "the circuit to open", func() bool {
-		id--
+		id++
 		s.product(id)
 		return policy.Breaker.Stats().Open
 	})
-	expectDiagnosis(t, admin.Diagnose(s.guard.Stats(), s.guard.Stats()), admin.Avalanche, "circuit is open")
+	expectDiagnosis(t, admin.Diagnose(before, s.guard.Stats()), admin.Avalanche, "calls to the origin failed")
+	expectDiagnosis(t, admin.Diagnose(s.guard.Stats(), s.guard.Stats()), admin.Avalanche, "has not tried its origin")
+
+	if err := s.guard.Degrade(t.Context(), "products", time.Hour); err != nil {
+		t.Fatal(err)
+	}
+	s.broken.Store(false)
+	got := admin.Diagnose(before, s.guard.Stats())
+	if expectDiagnosis(t, got, admin.Degraded, "has not been tried since"); strings.Contains(got.Summary, "fail") {
+		t.Errorf("it still blames the origin: %s", got.Summary)
+	}
+}
+
+func TestADegradedPipelineIsTheHeadlineWhateverItsTraffic(t *testing.T) {
+	for _, keys := range []int{1, 500} {
+		synctest.Test(t, func(t *testing.T) {
+			s := newShop(t, nil).mount("products", cached())
+			before := s.guard.Stats()
+			if err := s.guard.Degrade(t.Context(), "products", 45*time.Second); err != nil {
+				t.Fatal(err)
+			}
+			s.traffic(500, 5*time.Second, func(i int) int { return i % keys })
+			got := admin.Diagnose(before, s.guard.Stats())
+			expectDiagnosis(t, got, admin.Degraded, "for another 40 s")
+			if expectDiagnosis(t, got, admin.Degraded, "500 requests got"); strings.Contains(got.Remedy, "Jitter") {
+				t.Errorf("its refusals pass for an avalanche: %+v", got)
+			}
+		})
+	}
+}
+
+func TestAWarmUpIsNoFailureAndHidesNone(t *testing.T) {
+	for _, first := range []int{5000, products} { // rows that exist, and rows that do not
+		synctest.Test(t, func(t *testing.T) {
+			s := newShop(t, nil).mount("products", cached())
+			before := s.guard.Stats()
+			diagnose := func() admin.Diagnosis { return admin.Diagnose(before, s.guard.Stats()) }
+			warm := func(first int) {
+				var urls []string
+				for id := range 100 {
+					urls = append(urls, "/products/"+strconv.Itoa(first+id))
+				}
+				if _, err := s.guard.Warm(t.Context(), middleware.Warmup{Handler: s.mux, URLs: urls}); err != nil {
+					t.Error(err)
+				}
+			}
+			go warm(first)
+			time.Sleep(990 * time.Millisecond)
+			expectDiagnosis(t, diagnose(), admin.Warming, "50 of 100 URLs")
+			time.Sleep(2 * time.Second)
+			expectDiagnosis(t, diagnose(), admin.Healthy, "no recent reads")
+
+			go warm(first + 100)
+			s.traffic(100, time.Second, func(i int) int { return i })
+			expectDiagnosis(t, diagnose(), admin.Avalanche, "A warm-up is in progress")
+			time.Sleep(2 * time.Second)
+		})
+	}
+}
+
+func TestAFloodIsReportedBesideRedisBeingUnavailable(t *testing.T) {
+	server := redistest.Start(t)
+	policy := cached()
+	policy.Params = middleware.Params{Path: middleware.Rules{"id": middleware.Int(0, 1<<40)}}
+	s := newShop(t, server.Client()).mount("products", policy)
+	server.Kill()
+	redistest.Eventually(t, time.Minute, "its loss", func() bool { return s.guard.Stats().Redis == "down" })
+	for prefix, mention := range map[string]string{"99999": "keys that do not exist", "x": "500 invalid requests"} {
+		before := s.guard.Stats()
+		for i := range 500 {
+			s.getFrom("203.0.113.7", "/products/"+prefix+strconv.Itoa(i))
+		}
+		got := admin.Diagnose(before, s.guard.Stats())
+		for _, mention := range []string{"Redis is unavailable", "Bring Redis back", mention, "203.0.113.7", "Limit the clients"} {
+			expectDiagnosis(t, got, admin.Avalanche, mention)
+		}
+	}
+}
+
+func TestAnOutboxThatFailsOrLagsIsNotHealthy(t *testing.T) {
+	diagnose := func(o middleware.OutboxStats) admin.Diagnosis {
+		return admin.Diagnose(middleware.Stats{}, middleware.Stats{Redis: "up", Outboxes: []middleware.OutboxStats{o}})
+	}
+	expectDiagnosis(t, diagnose(middleware.OutboxStats{Backlog: 5, Lag: 1}), admin.Healthy, "")
+	expectDiagnosis(t, diagnose(middleware.OutboxStats{Table: "changes", Backlog: 5, Lag: 11}), admin.Lagging, "changes is 11 s behind")
+	expectDiagnosis(t, diagnose(middleware.OutboxStats{Error: "no such table"}), admin.Lagging, "no such table")
 }

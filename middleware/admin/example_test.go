@@ -28,7 +28,7 @@ func Example() {
 	defer guard.Close()
 	defer operator.Close()
 
-	r := httptest.NewRequest("POST", "/admin/invalidate", strings.NewReader(`{"tags":["product:42"]}`))
+	r := httptest.NewRequest("POST", "/admin/invalidate", strings.NewReader(`{"paths":["/products/42"]}`))
 	r.Header.Set("Authorization", "Bearer "+secret)
 	w := httptest.NewRecorder()
 	mux.ServeHTTP(w, r)

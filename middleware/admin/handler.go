@@ -22,8 +22,9 @@ type Handler struct {
 	page        page
 	history     history
 
-	mu      sync.Mutex // guards warming, and orders a warm-up's start against Close
-	warming warming
+	mu       sync.Mutex // guards the next two, and orders a worker's start against Close
+	warming  warming
+	rebuilds map[string]*rebuilding // by filter
 
 	ctx     context.Context // ends at Close
 	stop    context.CancelFunc
@@ -43,15 +44,16 @@ func New(guard *middleware.Guard, config Config) (*Handler, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := &Handler{guard: guard, config: config, page: newPage()}
+	h := &Handler{guard: guard, config: config, page: newPage(config.Token != ""), rebuilds: map[string]*rebuilding{}}
 	h.routes = map[string]methods{
 		"/":           {"GET": func(*http.Request) reply { return h.page.reply(http.StatusOK) }},
 		"/stats":      {"GET": h.stats},
 		"/hotkeys":    {"GET": h.hotKeys},
 		"/diagnosis":  {"GET": h.diagnosis},
 		"/invalidate": {"POST": withBody(h.invalidate)},
+		"/limit":      {"POST": withBody(h.limit)},
 		"/degrade":    {"POST": withBody(h.degrade)},
-		"/rebuild":    {"POST": withBody(h.rebuild)},
+		"/rebuild":    {"POST": withBody(h.startRebuild), "GET": h.rebuildProgress},
 		"/warm":       {"POST": withBody(h.startWarming), "GET": h.warmingProgress, "DELETE": h.stopWarming},
 	}
 	h.ctx, h.stop = context.WithCancel(context.Background())
@@ -77,11 +79,11 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	header.Set("X-Content-Type-Options", "nosniff")
 	header.Set("Referrer-Policy", "same-origin")
 	header.Set("Cross-Origin-Resource-Policy", "same-origin")
-	h.answer(header, r).send(w)
+	h.respond(header, r).send(w)
 }
 
-func (h *Handler) answer(header http.Header, r *http.Request) reply {
-	// A prefix may be stripped with its slash or without. A ServeMux would mend
+func (h *Handler) respond(header http.Header, r *http.Request) reply {
+	// A prefix may be stripped with its slash or without. A ServeMux would fix
 	// that with a redirect, to a URL that has lost the prefix.
 	route, method := path.Clean("/"+r.URL.Path), r.Method
 	if method == http.MethodHead {
@@ -93,6 +95,9 @@ func (h *Handler) answer(header http.Header, r *http.Request) reply {
 		header.Set("WWW-Authenticate", `Bearer realm="breakwater"`)
 		if route == "/" && method == http.MethodGet { // the page holds no data, and asks for the token
 			return h.page.reply(http.StatusUnauthorized)
+		}
+		if h.config.Token == "" {
+			return refuse(http.StatusUnauthorized, "Sign in to the application first.")
 		}
 		return refuse(http.StatusUnauthorized, `Send the token as "Authorization: Bearer TOKEN".`)
 	case h.crossOrigin.Check(r) != nil:

@@ -38,6 +38,8 @@ func TestEveryRouteRefusesWithoutTheToken(t *testing.T) {
 		"GET /unknown": "", "OPTIONS /stats": "", "GET /stats?token=correct+horse": "",
 		"POST /invalidate": `{"pipelines":["wares"]}`,
 		"POST /degrade":    `{"pipeline":"wares","for":"1m"}`,
+		"POST /limit":      `{"pipeline":"wares","block":["192.0.2.1"],"for":"1m"}`,
+		"GET /rebuild":     "",
 		"POST /rebuild":    `{"filter":"ids"}`,
 		"POST /warm":       `{"urls":["/wares/2"]}`,
 	} {

@@ -5,6 +5,7 @@ import (
 	"io"
 	"iter"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"strconv"
@@ -32,11 +33,12 @@ const (
 
 // A shop is an application with a guard.
 type shop struct {
-	t     *testing.T
-	guard *middleware.Guard
-	mux   *http.ServeMux
-	delay time.Duration // of the handler
-	runs  atomic.Int64
+	t      *testing.T
+	guard  *middleware.Guard
+	mux    *http.ServeMux
+	delay  time.Duration // of the handler
+	runs   atomic.Int64
+	broken atomic.Bool // the handler fails
 }
 
 func newShop(t *testing.T, rdb *redis.Client) *shop {
@@ -69,8 +71,9 @@ func (s *shop) mount(name string, policy middleware.Policy) *shop {
 func (s *shop) show(w http.ResponseWriter, r *http.Request) {
 	s.runs.Add(1)
 	time.Sleep(s.delay)
+	w.Header()["Cache-Tag"] = r.URL.Query()["tag"]
 	switch id, _ := strconv.Atoi(r.PathValue("id")); {
-	case id < 0:
+	case id < 0 || s.broken.Load():
 		w.WriteHeader(http.StatusInternalServerError)
 	case id >= products:
 		http.NotFound(w, r)
@@ -101,8 +104,11 @@ func (s *shop) filter(before func(context.Context)) *filter.Filter {
 	return f
 }
 
-func (s *shop) get(target string) int {
+func (s *shop) get(target string) int { return s.getFrom("192.0.2.1", target) }
+
+func (s *shop) getFrom(client, target string) int {
 	w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, target, nil)
+	r.RemoteAddr = net.JoinHostPort(client, "1234")
 	r.RequestURI = r.URL.RequestURI() // clients send the host only in its header
 	s.mux.ServeHTTP(w, r)
 	return w.Code

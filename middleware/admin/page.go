@@ -2,19 +2,13 @@ package admin
 
 import (
 	"crypto/sha256"
-	_ "embed" // the page
+	"embed"
 	"encoding/base64"
 	"strings"
 )
 
-var (
-	//go:embed page/page.html
-	pageHTML string
-	//go:embed page/page.css
-	pageCSS string
-	//go:embed page/page.js
-	pageJS string
-)
+//go:embed page
+var pageFiles embed.FS
 
 // page is the status page as one document without data. A browser cannot send
 // the token for a stylesheet or a script, so both are inline.
@@ -23,15 +17,32 @@ type page struct {
 	policy string // a Content-Security-Policy that admits those two and nothing else
 }
 
-func newPage() page {
+// newPage returns a page that asks for a token only if one can be right.
+func newPage(hasToken bool) page {
+	css := readPage("page.css")
+	js := `"use strict";` + readPage("dom.js", "charts.js", "server.js", "pipelines.js", "contents.js", "status.js")
+	body := "<body>"
+	if hasToken {
+		body = "<body data-token>"
+	}
 	return page{
 		html: []byte(strings.NewReplacer(
-			"<style></style>", "<style>"+pageCSS+"</style>",
-			"<script></script>", "<script>"+pageJS+"</script>",
-		).Replace(pageHTML)),
-		policy: "default-src 'none'; style-src " + hashSource(pageCSS) + "; script-src " + hashSource(pageJS) +
+			"<body>", body,
+			"<style></style>", "<style>"+css+"</style>",
+			"<script></script>", "<script>"+js+"</script>",
+		).Replace(readPage("page.html"))),
+		policy: "default-src 'none'; style-src " + hashSource(css) + "; script-src " + hashSource(js) +
 			"; connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'",
 	}
+}
+
+func readPage(names ...string) string {
+	var text strings.Builder
+	for _, name := range names {
+		file, _ := pageFiles.ReadFile("page/" + name) // embedded
+		text.Write(file)
+	}
+	return text.String()
 }
 
 func (p page) reply(status int) reply { return reply{status, "text/html; charset=utf-8", p.html} }

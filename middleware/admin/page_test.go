@@ -8,9 +8,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
-	"net/http/httptest"
 	"net/url"
-	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -28,51 +27,229 @@ var (
 	height     = flag.Int("height", 1180, "the screenshot's height")
 )
 
-func TestPageSignsInShowsKeysAsTextAndMovesTheSwitch(t *testing.T) {
+const fitsItsWidth = `document.documentElement.scrollWidth <= document.documentElement.clientWidth`
+
+func (s *shop) expectStatus(client, target string, want int) {
+	s.t.Helper()
+	if got := s.getFrom(client, target); got != want {
+		s.t.Errorf("%s from %s: got %d, want %d", target, client, got, want)
+	}
+}
+
+func TestPageSignsInAndShowsKeysAsText(t *testing.T) {
 	const markup = `<img src=x onerror="document.title='run'"><b id=bold>`
 	b := startBrowser(t)
 	for _, prefix := range []string{"", "/ops/cache"} {
 		s := newShop(t, nil).mount("products", cached())
-		server := httptest.NewServer(http.StripPrefix(prefix, s.admin(admin.Config{})))
-		t.Cleanup(server.Close)
 		b.emulate(360, 740, "dark")
-		b.call("Page.navigate", params{"url": server.URL + prefix})
-		b.await(`location.origin === "` + server.URL + `"`)
-
+		server := b.open(http.StripPrefix(prefix, s.admin(admin.Config{})), prefix)
 		b.signIn("wrong")
 		b.sees("The token was refused.")
 		b.signIn(token)
 		b.sees("Healthy")
+		b.sees("shop on " + s.guard.Stats().Instance)
 
 		for range 200 {
 			s.get("/products/" + url.PathEscape(markup))
 		}
 		b.sees("/products/" + markup)
-		b.await(`!document.querySelector("img, #bold") && document.title === "Breakwater" && !location.href.includes("horse")`)
-		b.await(`document.documentElement.scrollWidth <= innerWidth`)
+		b.await(`!$("img, #bold") && document.title.startsWith("shop on") && !location.href.includes("horse")`)
+		b.await(fitsItsWidth)
 
 		b.run(`window.old = true; location.reload()`)
 		b.await(`!window.old`)
 		b.sees("circuit closed")
-
-		b.run(`document.querySelector(".switch button").click()`)
-		b.sees("degraded for 5 min")
-		if status := s.get("/products/1"); status != http.StatusServiceUnavailable {
-			t.Errorf("degraded: got %d", status)
-		}
-		b.run(`document.querySelector(".switch button").click()`)
-		b.await(`document.querySelector(".switch button").innerText === "Degrade"`)
-		if status := s.get("/products/1"); status != http.StatusOK {
-			t.Errorf("restored: got %d", status)
-		}
-
-		b.run(`document.querySelector("#sign-out").click()`)
-		b.await(`sessionStorage.length === 0 && !document.body.innerText.includes("products")`)
+		b.click("#sign-out")
+		b.await(`sessionStorage.length === 0 && !/products|shop/.test(document.body.innerText + document.title)`)
 		b.signIn(token)
 		b.sees("circuit closed")
 		server.Close()
-		b.sees("This instance does not answer")
+		b.sees("This instance does not respond")
 	}
+}
+
+func TestPageDoesWhatItAdvisesOnAPhoneUnderAPrefixThroughAuthorize(t *testing.T) {
+	var holdScan sync.RWMutex
+	s := newShop(t, nil).mount("products", cached()).mount("reviews", cached())
+	s.filter(func(context.Context) { holdScan.RLock(); defer holdScan.RUnlock() })
+	h := s.admin(admin.Config{Router: s.mux, Sites: []string{"http://example.com"}, Authorize: func(r *http.Request) bool {
+		return r.Header.Get("Cookie") == "user=ops"
+	}})
+	b := startBrowser(t)
+	b.emulate(360, 740, "light")
+	b.open(http.StripPrefix("/ops/cache", h), "/ops/cache/")
+	b.sees("Sign in to the application")
+	b.lacks("Admin token")
+	b.run(`document.cookie = "user=ops"; location.reload()`)
+	b.sees("Healthy")
+
+	// Warm, to the end and then until it is stopped.
+	b.fill("#warm textarea", "/products/1\n\n example.com/products/2 \n/products/10000")
+	b.click("#warm button:not([name])")
+	b.sees("Finished: 3 of 3 URLs requested, 1 failed.\nhttp://example.com/products/10000: 404")
+	s.product(1)
+	s.product(2)
+	s.expectRuns(3)
+	b.fill("#warm textarea", strings.Repeat("/products/1\n", 500))
+	b.fill("#warm input", "1")
+	b.click("#warm button:not([name])")
+	b.sees("A warm-up is in progress")
+	b.await(`$("progress").checkVisibility() && $("progress").value > 0`)
+	b.click(named("Stop the warm-up"))
+	b.sees("Stopped:")
+
+	// Invalidate.
+	b.fill("#invalidate textarea", "product:1, prodcut:2")
+	b.click("#invalidate button")
+	b.sees("Invalidated 2 tags")
+	b.sees(`has the form of "prodcut:2"`)
+	b.run(`$("#invalidate select").value = "paths"`)
+	b.fill("#invalidate textarea", "example.com/products/2")
+	b.click("#invalidate button")
+	b.sees("Invalidated 1 path")
+	s.product(1)
+	s.product(2)
+	s.expectRuns(5)
+
+	// Rebuild.
+	holdScan.Lock()
+	b.click(named("Rebuild ids"))
+	b.sees("Rebuilding for")
+	holdScan.Unlock()
+	b.sees("Rebuilt here in")
+
+	// Limit, from the advice.
+	for id := range 1000 {
+		s.getFrom("2001:db8:1234:5678::1", fmt.Sprint("/products/", products+id))
+	}
+	b.sees("Penetration")
+	b.click(named("Go to limit for products"))
+	b.await(`document.activeElement.ariaLabel === "Requests per client of products"`)
+	b.call("Input.insertText", params{"text": "often"})
+	b.enter()
+	b.sees(`"often" is not a rate`)
+	b.fill(named("Requests per client of products"), "1-H")
+	b.fill(named("Calls at once of products"), "8")
+	b.click(named("Add to Block: 2001:db8:1234:5678::/64 in products"))
+	b.click(named("Apply the limit to products"))
+	b.sees("limited for 10 min: 1-H per client, 8 at once, 1 network blocked")
+	s.expectStatus("2001:db8:1234:5678::2", "/products/1", 403)
+	s.expectStatus("192.0.2.9", "/products/1", 200)
+	s.expectStatus("192.0.2.9", "/products/1", 429)
+	b.await(fitsItsWidth)
+	if *screenshot != "" {
+		b.save(*screenshot)
+	}
+
+	// No two controls have one name.
+	b.await(`{
+		const names = $$("main button, main summary, .pipeline :is(input, select, textarea)").map((c) => c.ariaLabel ?? c.textContent);
+		names.length > 20 && new Set(names).size === names.length
+	}`)
+	b.click(named("Lift the limit of products"))
+	b.lacks("limited for")
+	s.expectStatus("2001:db8:1234:5678::2", "/products/1", 200)
+
+	b.run(`document.cookie = "user=; max-age=0"`)
+	b.sees("Sign in to the application")
+	b.lacks("products")
+}
+
+func TestPageRestoresHoweverOftenItIsTold(t *testing.T) {
+	s := newShop(t, nil).mount("products", cached()).mount("reviews", cached())
+	b := startBrowser(t)
+	b.emulate(1240, 900, "light")
+	b.open(s.admin(admin.Config{}), "")
+	b.signIn(token)
+	for id, restoreTwice := range []func(){
+		func() {
+			b.click(named("Restore products"))
+			b.lacks("degraded for")
+			b.enter()
+		},
+		func() {
+			b.sees("got the fallback or an error")
+			b.clickAt(b.find(named("Restore products")), 1)
+			b.lacks("degraded for")
+			b.clickAt(b.find(named("Degrade products")), 2) // as if it had moved under the pointer
+		},
+	} {
+		b.click(named("Degrade products"))
+		b.await(`$("#condition").innerText === "Degraded"`)
+		b.sees("products is on for another 5 min")
+		s.expectStatus("192.0.2.1", fmt.Sprint("/products/", id), 503)
+		restoreTwice()
+		b.polls(2)
+		s.expectStatus("192.0.2.1", fmt.Sprint("/products/", id), 200)
+	}
+}
+
+func TestPageNoticesEndWithTheirCause(t *testing.T) {
+	redis := redistest.Start(t)
+	s := newShop(t, redis.Client()).mount("products", cached())
+	b := startBrowser(t)
+	b.open(s.admin(admin.Config{}), "")
+	b.signIn(token)
+	b.sees("Redis up")
+	redis.Kill()
+	b.sees("Redis unavailable")
+	b.click(named("Degrade products"))
+	b.sees("The latest order holds on this instance only")
+	b.fill("#invalidate textarea", "product:1")
+	b.click("#invalidate button")
+	b.await(`$("#invalidate .receipt").innerText.includes("Redis has not taken it yet")`)
+	redis.Restart()
+	b.lacks("Redis has not taken it yet")
+	b.sees("degraded for")
+	b.sees("Invalidated 1 tag")
+}
+
+func TestPageShowsAFrozenServerAsAGap(t *testing.T) {
+	s := newShop(t, redistest.Start(t).Client()).mount("products", cached())
+	h := s.admin(admin.Config{})
+	var frozen sync.RWMutex
+	b := startBrowser(t)
+	b.open(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		frozen.RLock()
+		defer frozen.RUnlock()
+		h.ServeHTTP(w, r)
+	}), "")
+	b.signIn(token)
+	b.sees("Redis up")
+	const runs = `$$(".outcomes polygon").length / OUTCOMES.length`
+	b.await(runs + ` >= 1`)
+
+	frozen.Lock()
+	thaw := sync.OnceFunc(frozen.Unlock)
+	defer thaw()
+	b.await(`/These figures are \d+ s old/.test(document.body.innerText) && !failure`) // before the poll times out
+	b.lacks("Redis up")
+	b.sees("hit –")
+	for range 5000 {
+		s.product(1)
+	}
+	thaw()
+	b.sees("Redis up")
+	b.await(runs + ` >= 2 && $$(".outcomes polygon").every((p) => p.getBBox().height === 0)`)
+}
+
+func TestPageKeepsASelection(t *testing.T) {
+	s := newShop(t, nil).mount("products", cached())
+	b := startBrowser(t)
+	b.open(s.admin(admin.Config{}), "")
+	b.signIn(token)
+	for range 100 {
+		s.product(1)
+	}
+	b.sees("example.com/products/1")
+	b.run(`getSelection().selectAllChildren($("#hot-keys .key"))`)
+	for range 5000 { // which would take its row
+		s.product(2)
+	}
+	b.polls(3)
+	b.await(`String(getSelection()) === "example.com/products/1"`)
+	b.run(`getSelection().empty()`)
+	b.await(`$("#hot-keys .key").innerText === "example.com/products/2"`)
 }
 
 func TestPageChartsAndDiagnosesAFloodOfMissingIDs(t *testing.T) {
@@ -85,8 +262,6 @@ func TestPageChartsAndDiagnosesAFloodOfMissingIDs(t *testing.T) {
 	for id := range 300 {
 		s.get(fmt.Sprint("http://shop.example/products/", id))
 	}
-	server := httptest.NewServer(s.admin(admin.Config{}))
-	defer server.Close()
 
 	var flooding atomic.Bool
 	var clients sync.WaitGroup
@@ -99,7 +274,7 @@ func TestPageChartsAndDiagnosesAFloodOfMissingIDs(t *testing.T) {
 
 	b := startBrowser(t)
 	b.emulate(*width, *height, *scheme)
-	b.call("Page.navigate", params{"url": server.URL})
+	b.open(s.admin(admin.Config{Router: s.mux}), "")
 	b.signIn(token)
 	b.sees("Healthy")
 	b.sees("Redis up")
@@ -117,16 +292,21 @@ func TestPageChartsAndDiagnosesAFloodOfMissingIDs(t *testing.T) {
 		[...document.querySelectorAll(shapes)].some((s) => s.getBBox().width > 1 && s.getBBox().height > 10))`)
 
 	if fillCharts(0.95); *screenshot != "" {
-		if err := os.WriteFile(*screenshot, b.call("Page.captureScreenshot", params{}).Data, 0o644); err != nil {
-			t.Fatal(err)
-		}
+		b.run(`$("details").open = true`)
+		b.save(*screenshot)
 	}
 }
 
 // browse is a client that sends at most a hundred rounds of requests a second.
 func (s *shop) browse(ctx context.Context, random *rand.Rand, flooding *atomic.Bool) {
 	popular := rand.NewZipf(random, 1.2, 1, 400)
-	get := func(pipeline string, id uint64) { s.get(fmt.Sprintf("http://shop.example/%s/%d", pipeline, id)) }
+	get := func(pipeline string, id uint64) {
+		client := fmt.Sprint("198.51.100.", random.IntN(250))
+		if id >= products {
+			client = fmt.Sprint("203.0.113.", 7+random.IntN(4)*random.IntN(2))
+		}
+		s.getFrom(client, fmt.Sprintf("http://shop.example/%s/%d", pipeline, id))
+	}
 	for pace := time.Tick(10 * time.Millisecond); ctx.Err() == nil; <-pace {
 		get("products", popular.Uint64())
 		if random.IntN(3) == 0 {

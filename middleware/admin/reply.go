@@ -2,11 +2,15 @@ package admin
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
+	"strings"
+
+	"github.com/breakwater/breakwater/middleware"
 )
 
-// A reply is a whole answer.
+// A reply is a whole response.
 type reply struct {
 	status      int
 	contentType string
@@ -40,12 +44,28 @@ func refuse(status int, format string, args ...any) reply {
 
 func closed() reply { return refuse(http.StatusServiceUnavailable, "The admin handler is closed.") }
 
-// A receipt says how far an action has come.
-type receipt struct {
-	State  string `json:"state"`
-	Detail string `json:"detail,omitempty"`
+func unknown(kind, name string, known []string) reply {
+	return refuse(http.StatusBadRequest, "There is no %s named %.80q; this instance has [%s].", kind, name, strings.Join(known, ", "))
 }
 
-func done() reply { return jsonReply(http.StatusOK, receipt{State: "done"}) }
+// A receipt says how far an action has come.
+type receipt struct {
+	State    string   `json:"state"`
+	Detail   string   `json:"detail,omitempty"`
+	Warnings []string `json:"warnings,omitempty"`
+}
 
-func pending(detail string) reply { return jsonReply(http.StatusAccepted, receipt{"pending", detail}) }
+func pending(detail string, warnings ...string) reply {
+	return jsonReply(http.StatusAccepted, receipt{"pending", detail, warnings})
+}
+
+// outcome reports the error of an action that was valid.
+func outcome(err error, warnings ...string) reply {
+	switch {
+	case err == nil:
+		return jsonReply(http.StatusOK, receipt{State: "done", Warnings: warnings})
+	case errors.Is(err, middleware.ErrPending):
+		return pending("It holds on this instance. Redis has not taken it yet; the other instances follow when it does.", warnings...)
+	}
+	return refuse(http.StatusInternalServerError, "%v", err)
+}

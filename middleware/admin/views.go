@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"net/http"
 	"strconv"
+
+	"github.com/breakwater/breakwater/middleware"
 )
 
 const maxHotKeys = 1000
@@ -19,5 +21,18 @@ func (h *Handler) hotKeys(r *http.Request) reply {
 }
 
 func (h *Handler) diagnosis(*http.Request) reply {
-	return jsonReply(http.StatusOK, Diagnose(h.history.oldest(), h.guard.Stats()))
+	findings := examine(h.history.oldest(), h.guard.Stats())
+	return jsonReply(http.StatusOK, struct {
+		Diagnosis
+		Findings []finding `json:"findings"`
+	}{summarize(findings), findings})
+}
+
+func pipelineNames(stats middleware.Stats, want func(middleware.PipelineStats) bool) (names []string) {
+	for _, p := range stats.Pipelines {
+		if want(p) {
+			names = append(names, p.Name)
+		}
+	}
+	return names
 }

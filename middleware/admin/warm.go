@@ -11,12 +11,12 @@ import (
 	"github.com/breakwater/breakwater/middleware"
 )
 
-type warmup struct {
+type warmRequest struct {
 	URLs      []string `json:"urls"`
 	PerSecond int      `json:"per_second"`
 }
 
-func (warmup) example() string { return `{"urls":["/products/1"],"per_second":50}` }
+func (warmRequest) example() string { return `{"urls":["/products/1"],"per_second":50}` }
 
 // warming is the state of the latest warm-up.
 type warming struct {
@@ -27,7 +27,7 @@ type warming struct {
 	stop context.CancelFunc
 }
 
-func (h *Handler) startWarming(r *http.Request, o warmup) reply {
+func (h *Handler) startWarming(r *http.Request, o warmRequest) reply {
 	switch {
 	case h.config.Router == nil:
 		return refuse(http.StatusNotImplemented, "Warming is off; set Router in admin.Config.")
@@ -49,7 +49,7 @@ func (h *Handler) startWarming(r *http.Request, o warmup) reply {
 	case h.ctx.Err() != nil:
 		return closed()
 	case h.warming.Running:
-		return refuse(http.StatusConflict, "A warm-up is running. GET /warm shows its progress, and DELETE /warm stops it.")
+		return refuse(http.StatusConflict, "A warm-up is running. Wait for it, or stop it (DELETE /warm).")
 	}
 	// Nothing of the operator's request, least of all its credentials, reaches the router.
 	ctx, stop := context.WithCancel(h.ctx)
@@ -90,7 +90,7 @@ func (h *Handler) stopWarming(*http.Request) reply {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if !h.warming.Running {
-		return done()
+		return outcome(nil)
 	}
 	h.warming.stop()
 	return pending("The warm-up ends with the requests that are under way.")
@@ -111,7 +111,13 @@ func (h *Handler) sites(r *http.Request) []string {
 func ownURLs(urls, sites []string) ([]string, error) {
 	own := make([]string, len(urls))
 	for i, raw := range urls {
-		u, err := url.Parse(strings.TrimSpace(raw))
+		raw = strings.TrimSpace(raw)
+		for _, site := range sites { // a hot key's URL has no scheme
+			if scheme, host, _ := strings.Cut(site, "://"); strings.HasPrefix(raw, host+"/") {
+				raw = scheme + "://" + raw
+			}
+		}
+		u, err := url.Parse(raw)
 		switch {
 		case err != nil || u.User != nil || u.Opaque != "":
 		case u.Scheme == "" && u.Host == "" && strings.HasPrefix(u.Path, "/"):

@@ -1,29 +1,37 @@
 package admin
 
-import "github.com/breakwater/breakwater/middleware"
+import (
+	"time"
+
+	"github.com/breakwater/breakwater/middleware"
+)
 
 // A window is what one pipeline did between two snapshots, and its state at the second.
 type window struct {
 	middleware.PipelineStats
+	end     time.Time
 	seconds float64
 
-	reads      float64 // that got as far as the filter or the cache
-	cached     float64 // of those, answered from an entry
-	filtered   float64
-	unanswered float64 // by the cache or the origin
+	reads    float64 // of clients, that got as far as the filter or the cache
+	cached   float64 // of those, served from an entry
+	filtered float64
+	unserved float64 // by the cache or the origin
+
+	invalid, limited   float64 // requests that got no further
+	calls, failedCalls float64 // of the origin
 
 	notFoundKeys, missedKeys float64
 	nullLoads                float64
-	// nullShare is the part of the answered loads that were of different missing
-	// keys. It stands for the keys that a full gate refused, whose answers are unknown.
+	// nullShare is the part of the finished loads that were of different missing
+	// keys. It stands for the keys that a full gate refused, whose responses are unknown.
 	nullShare float64
 
 	waiters      float64 // on the loads that ended
 	crowdedLoads float64
 }
 
-// piled is how many requests have waited on others' loads, or still do.
-func (w window) piled() float64 { return w.waiters + float64(w.Waiting) }
+// waited is how many requests have waited on others' loads, or still do.
+func (w window) waited() float64 { return w.waiters + float64(w.Waiting) }
 
 func windowsBetween(before, after middleware.Stats) []window {
 	earlier := map[string]middleware.PipelineStats{}
@@ -33,32 +41,43 @@ func windowsBetween(before, after middleware.Stats) []window {
 	windows := make([]window, len(after.Pipelines))
 	for i, p := range after.Pipelines {
 		windows[i] = newWindow(earlier[p.Name], p, max(after.At.Sub(before.At).Seconds(), 1))
+		windows[i].end = after.At
 	}
 	return windows
 }
 
 func newWindow(before, after middleware.PipelineStats, seconds float64) window {
-	requests := func(outcomes ...string) (n float64) {
-		for _, o := range outcomes {
-			n += rise(before.Requests[o], after.Requests[o])
-		}
-		return n
-	}
+	requests, calls := rises(before.Requests, after.Requests), rises(before.OriginCalls, after.OriginCalls)
 	w := window{
 		PipelineStats: after,
 		seconds:       seconds,
 		cached:        requests("hit", "stale"),
 		filtered:      requests("filtered"),
-		unanswered:    requests("failed", "fallback", "unavailable"),
+		unserved:      requests("failed", "fallback", "unavailable"),
+		invalid:       requests("invalid"),
+		limited:       requests("limited"),
+		calls:         calls("success", "failure", "timeout", "canceled"),
+		failedCalls:   calls("failure", "timeout"),
 		notFoundKeys:  rise(before.NotFoundKeys, after.NotFoundKeys),
 		missedKeys:    rise(before.MissedKeys, after.MissedKeys),
 		nullLoads:     rise(before.NullLoads, after.NullLoads),
 		waiters:       max(after.Waiters.Sum-before.Waiters.Sum, 0),
-		crowdedLoads:  rise(above(before.Waiters, crowd), above(after.Waiters, crowd)),
+		crowdedLoads:  rise(above(before.Waiters, maxWaiters), above(after.Waiters, maxWaiters)),
 	}
-	w.reads = w.cached + w.filtered + w.unanswered + requests("miss", "collapsed")
+	warmed := rise(before.WarmupMisses, after.WarmupMisses)
+	w.reads = w.cached + max(w.filtered+w.unserved+requests("miss", "collapsed")-warmed, 0)
 	w.nullShare = min(min(w.nullLoads, w.notFoundKeys)/max(requests("miss"), 1), 1)
 	return w
+}
+
+// rises returns a function that adds up how far some of the counters rose.
+func rises(before, after map[string]uint64) func(keys ...string) float64 {
+	return func(keys ...string) (n float64) {
+		for _, key := range keys {
+			n += rise(before[key], after[key])
+		}
+		return n
+	}
 }
 
 func rise(before, after uint64) float64 { return float64(after - min(before, after)) }

@@ -1,0 +1,187 @@
+package core
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/breakwater/breakwater/internal/clientip"
+	"github.com/breakwater/breakwater/internal/fleet"
+	"github.com/breakwater/breakwater/internal/ratelimit"
+	"github.com/breakwater/breakwater/internal/tag"
+)
+
+// reminderEvery is how long an instance that starts late can miss an order
+// that Redis has lost, or trimmed from its log.
+const reminderEvery = 2 * time.Second
+
+// An Order is an operator's command for one group, on every instance, until a
+// time. As JSON it is the body of a message in the fleet's log, whose topic is
+// the order's kind. Times are Unix milliseconds.
+type Order struct {
+	Pipeline string `json:"pipeline"`
+	Issued   int64  `json:"issued"` // the latest order wins, whenever it arrives
+	Until    int64  `json:"until"`  // zero in an order that ends the last
+	Limit           // empty in an order to degrade
+
+	// Set by compile.
+	Blocked   clientip.Networks    `json:"-"`
+	PerClient *ratelimit.PerClient `json:"-"` // nil without PerIP
+}
+
+func (o *Order) holds() bool { return time.Now().UnixMilli() < o.Until }
+
+// A switchboard holds the orders of one kind by group name, since one may
+// arrive before its group is built.
+type switchboard struct {
+	topic string
+
+	mu     sync.Mutex // guards byName
+	byName map[string]*orderSwitch
+}
+
+func (b *switchboard) get(name string) *orderSwitch {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.byName == nil {
+		b.byName = map[string]*orderSwitch{}
+	}
+	if b.byName[name] == nil {
+		b.byName[name] = new(orderSwitch)
+	}
+	return b.byName[name]
+}
+
+// Receive implements fleet.Subscriber.
+func (b *switchboard) Receive(_ tag.Stamp, body []byte) {
+	if o := new(Order); json.Unmarshal(body, o) == nil {
+		b.get(o.Pipeline).receive(o, string(body))
+	}
+}
+
+// Lost implements fleet.Subscriber. A missed order is repeated, or runs out by itself.
+func (b *switchboard) Lost() {}
+
+// An orderSwitch holds one group's latest order of one kind.
+type orderSwitch struct {
+	order   atomic.Pointer[Order] // nil once it has ended
+	pending atomic.Bool           // it was issued here, and has not reached the log
+
+	mu     sync.Mutex // guards the rest, and orders the writes above
+	issued int64
+	body   string
+}
+
+// inForce returns the order that holds now. Without one it costs a single load.
+func (s *orderSwitch) inForce() *Order {
+	if o := s.order.Load(); o != nil {
+		return s.unlessExpired(o)
+	}
+	return nil
+}
+
+func (s *orderSwitch) unlessExpired(o *Order) *Order {
+	if o.holds() {
+		return o
+	}
+	s.order.CompareAndSwap(o, nil)
+	return nil
+}
+
+// issue applies a new order, which outranks every one seen here even if our clock is behind.
+func (s *orderSwitch) issue(o *Order, d time.Duration, shared bool) (body []byte, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now := time.Now()
+	o.Issued = max(now.UnixMilli(), s.issued+1)
+	if d > 0 {
+		o.Until = now.Add(d).UnixMilli()
+	}
+	if body, _ = json.Marshal(o); len(body) > fleet.MaxBody { // strings and numbers always encode
+		return nil, errLongOrder
+	}
+	s.issued, s.body = o.Issued, string(body)
+	s.order.Store(o)
+	s.pending.Store(shared)
+	return body, nil
+}
+
+// receive applies an order from the log. A repeat leaves the clients' counts as they are.
+func (s *orderSwitch) receive(o *Order, body string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if body != s.body {
+		if o.Issued < s.issued || o.holds() && o.compile() != nil {
+			return
+		}
+		s.issued, s.body = o.Issued, body
+		s.order.Store(o)
+	}
+	s.pending.Store(false)
+}
+
+// acknowledge notes that Redis has taken an order.
+func (s *orderSwitch) acknowledge(body []byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.body == string(body) {
+		s.pending.Store(false)
+	}
+}
+
+// wanted reports whether the fleet may still need to hear of an order.
+func (s *orderSwitch) wanted(body []byte) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.body == string(body) && (s.pending.Load() || s.inForce() != nil)
+}
+
+// give applies an order here and sends it to the fleet. With a duration of zero
+// it ends the last one.
+func (c *Core) give(ctx context.Context, board *switchboard, o *Order, d time.Duration) error {
+	s := board.get(o.Pipeline)
+	body, err := s.issue(o, d, c.Fleet != nil)
+	if err != nil {
+		return fmt.Errorf("breakwater: %w", err)
+	}
+	c.Logger.Warn(board.topic+" switch set", "pipeline", o.Pipeline, "for", max(d, 0), "order", string(body))
+	if c.Fleet == nil {
+		return nil
+	}
+	send := func(ctx context.Context) error {
+		err := c.Publish(ctx, c.Budget(ctx), fleet.Message{Topic: board.topic, Body: body})
+		if err == nil {
+			s.acknowledge(body)
+		}
+		return err
+	}
+	c.mu.Lock() // so that Close either waits for the reminder or has prevented it
+	if c.ctx.Err() == nil {
+		c.workers.Go(func() { c.remind(func() bool { return s.wanted(body) }, send) })
+	}
+	c.mu.Unlock()
+	return send(ctx)
+}
+
+// remind sends an order again for as long as it is wanted.
+func (c *Core) remind(wanted func() bool, send func(context.Context) error) {
+	for {
+		select {
+		case <-time.After(reminderEvery):
+		case <-c.ctx.Done():
+			return
+		}
+		if !wanted() {
+			return
+		}
+		if c.Fleet.Following() {
+			_ = send(c.ctx) // what is pending is retried
+		}
+	}
+}
+
+// OrderPending reports whether an order given on this instance has yet to reach Redis.
+func (g *Group) OrderPending() bool { return g.degraded.pending.Load() || g.limited.pending.Load() }

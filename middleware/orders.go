@@ -1,0 +1,61 @@
+package middleware
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/breakwater/breakwater/internal/core"
+	"github.com/breakwater/breakwater/internal/stats"
+)
+
+// Limit is what [Guard.Limit] adds to a policy for a while. Give any of the three.
+type Limit struct {
+	// PerIP is a rate such as "5-S", as for limiter.PerIP. Each instance counts
+	// every request of a client, and refuses the excess with 429.
+	PerIP string `json:"per_ip,omitempty"`
+	// MaxConcurrent bounds the calls of the origin that run at once on each instance.
+	// The excess waits in the breaker's queue; others that share the breaker go on.
+	MaxConcurrent int `json:"max_concurrent,omitempty"`
+	// Block lists networks, such as "203.0.113.0/24", and addresses whose requests
+	// get 403. An IPv6 address stands for its /64. There is room for at least 25.
+	Block []string `json:"block,omitempty"`
+}
+
+// Limit restricts a pipeline or loader for the given time, on every instance, in
+// place of any earlier Limit. A duration of zero lifts it. Clients are told apart
+// as Config.TrustedProxies says, and [PipelineStats.TopClients] lists the busiest.
+// A loader sees no clients, and takes only MaxConcurrent. The error may wrap
+// [ErrPending]; after any other, nothing has changed.
+func (g *Guard) Limit(ctx context.Context, pipeline string, limit Limit, d time.Duration) error {
+	return g.core.Limit(ctx, pipeline, core.Limit(limit), d)
+}
+
+// Degrade closes a pipeline's origin for the given time, on every instance.
+// Reads get what is cached, however stale its policy allows, then the fallback,
+// then 503; writes get 503. A duration of zero opens the origin again. The
+// error may wrap [ErrPending].
+func (g *Guard) Degrade(ctx context.Context, pipeline string, d time.Duration) error {
+	return g.core.Degrade(ctx, pipeline, d)
+}
+
+// admit refuses a client that [Guard.Limit] has blocked, or that is over its rate.
+func (q *request) admit() bool {
+	order := q.Group.Limited()
+	if order == nil || q.warmup() != nil {
+		return true
+	}
+	client := q.p.guard.proxies.Client(q.R)
+	if order.Blocked.Contains(client) {
+		return q.refuse(stats.Limited, Problem{Status: http.StatusForbidden, Detail: "Requests from this address are blocked for now."})
+	}
+	if order.PerClient == nil {
+		return true
+	}
+	verdict := order.PerClient.Take(client, q.now)
+	if verdict.Allowed {
+		return true
+	}
+	q.tellQuota(verdict)
+	return q.overLimit(verdict, "Too many requests.")
+}
