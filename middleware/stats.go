@@ -166,7 +166,7 @@ func (g *Guard) Stats() Stats {
 	}
 	if g.core.Fleet != nil {
 		s.Redis, s.PendingInvalidations = "down", g.core.Fleet.Pending()
-		if g.core.Fleet.Following() && g.core.Link.Up() {
+		if g.core.Fleet.Up() {
 			s.Redis = "up"
 		}
 	}

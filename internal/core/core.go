@@ -89,6 +89,7 @@ func New(o Options) *Core {
 			Prefix: c.Prefix,
 			Marks:  memory.LogMarks(),
 			Memory: memory,
+			Budget: o.RedisBudget,
 			Logger: o.Logger,
 		})
 		c.Fleet.Subscribe(degradeTopic, &c.degrades)

@@ -52,7 +52,7 @@ func (f *Fleet) Claim(ctx context.Context, budget *link.Budget, requests []Reque
 	var steps atomic.Int32
 	step := func() {
 		if steps.Add(1) == 2 {
-			go f.giveBack(ctx, leases)
+			go f.Put(ctx, nil, leases)
 		}
 	}
 	type reply struct {
@@ -86,11 +86,4 @@ func (f *Fleet) Claim(ctx context.Context, budget *link.Budget, requests []Reque
 		}
 	}
 	return grants, err
-}
-
-// giveBack goes past the circuit, which the late reply may have helped to open.
-func (f *Fleet) giveBack(ctx context.Context, leases []*Lease) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), LeaseTime)
-	defer cancel()
-	f.release(ctx, f.Redis, leases)
 }

@@ -36,13 +36,14 @@ type Memory interface {
 	MarkStale()
 }
 
-// Options configure a Fleet. All are required.
+// Options configure a Fleet. All but Budget are required.
 type Options struct {
 	Redis  redis.UniversalClient
 	Link   *link.Link
 	Prefix string     // starts every key; holds no braces
 	Marks  *tag.Marks // counted by the log
 	Memory Memory
+	Budget time.Duration // what a request may spend on Redis; 0 if unknown
 	Logger *slog.Logger
 }
 
@@ -57,7 +58,7 @@ type Fleet struct {
 	retries   retryQueue
 	receipts  receipts
 	watchers  watchers
-	latency   latency
+	roundTrip atomic.Int64
 
 	restoring     sync.RWMutex // held to replace Marks with a checkpoint's
 	checkpointDue chan struct{}
@@ -92,6 +93,7 @@ func (f *Fleet) Start() {
 	f.workers.Go(func() { f.follow(ctx, sync.OnceFunc(func() { close(tried) })) })
 	f.workers.Go(func() { f.keepRetrying(ctx) })
 	f.workers.Go(func() { f.keepSaving(ctx) })
+	f.workers.Go(func() { f.warmAtStart(ctx) })
 	select {
 	case <-tried:
 	case <-time.After(startWait):

@@ -24,12 +24,12 @@ var errBehind = errors.New("reads of the log lag behind its writes, as on a repl
 
 // follow reads the log until ctx ends. It calls tried once it has caught up or failed to.
 func (f *Fleet) follow(ctx context.Context, tried func()) {
-	r := follower{Fleet: f, released: "0", caughtUp: tried, currentAt: time.Now()}
+	r := follower{Fleet: f, released: "0", caughtUp: tried, currentAt: time.Now(), warmedAt: time.Now()}
 	for ctx.Err() == nil {
 		err := r.beat(ctx)
 		if err != nil {
 			f.following.Store(false)
-			r.strayed = true
+			r.strayed, r.warmedAt = true, time.Time{}
 			tried()
 		}
 		r.checkLag(err)
@@ -46,8 +46,12 @@ type follower struct {
 	strayed  bool   // it has been out of touch with the log
 	caughtUp func()
 
+	trips  []time.Duration // the last few
+	tooFar bool            // they are all past the budget, and the log has said so
+
 	saved, restored uint64 // the counts of the last checkpoint that was due, and read
 
+	warmedAt  time.Time
 	currentAt time.Time // when a beat last ended at the head of the log
 	warned    bool      // of being cut off, since then
 }
@@ -59,7 +63,10 @@ func (f *follower) beat(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	f.latency.observe(time.Since(start))
+	f.observe(time.Since(start))
+	if f.warmIfDue(ctx) {
+		return nil // head is old by now
+	}
 	if f.Position().Epoch == 0 && head.Count-head.Epoch > f.interval() { // quicker than reading it all
 		if f.enterEpoch(head.Epoch); f.restore(ctx) {
 			return nil
@@ -129,7 +136,7 @@ func (f *follower) read(ctx context.Context, there bool) ([]redis.XStream, error
 		return streams, unlessMiss(err)
 	})
 	if there && err == nil {
-		f.latency.observe(time.Since(start))
+		f.observe(time.Since(start))
 	}
 	return streams, err
 }

@@ -2,21 +2,30 @@ package fleet
 
 import (
 	"slices"
-	"sync/atomic"
 	"time"
 )
 
 // RoundTrip returns the least time that a recent call to Redis took, or 0 before
 // the first. Being the least, it leaves out handshakes and passing stalls.
-func (f *Fleet) RoundTrip() time.Duration { return time.Duration(f.latency.least.Load()) }
+func (f *Fleet) RoundTrip() time.Duration { return time.Duration(f.roundTrip.Load()) }
 
-type latency struct {
-	least  atomic.Int64
-	recent []time.Duration // only the follower touches it
+// Up reports whether the fleet's guarantees hold for this instance's requests.
+func (f *Fleet) Up() bool { return f.Following() && f.Link.Up() && !f.outOfReach(f.RoundTrip()) }
+
+func (f *Fleet) outOfReach(roundTrip time.Duration) bool {
+	return f.Budget > 0 && roundTrip >= f.Budget
 }
 
-func (l *latency) observe(took time.Duration) {
+func (f *follower) observe(took time.Duration) {
 	const window = 4
-	l.recent = append(l.recent[max(len(l.recent)+1-window, 0):], took)
-	l.least.Store(int64(slices.Min(l.recent)))
+	f.trips = append(f.trips[max(len(f.trips)+1-window, 0):], took)
+	least := slices.Min(f.trips)
+	f.roundTrip.Store(int64(least))
+	switch {
+	case len(f.trips) == window && f.outOfReach(least) && !f.tooFar:
+		f.Logger.Warn("a round trip to Redis takes longer than RedisBudget; each instance loads for itself", "round_trip", least, "budget", f.Budget)
+		f.tooFar = true
+	case !f.outOfReach(slices.Max(f.trips)):
+		f.tooFar = false
+	}
 }

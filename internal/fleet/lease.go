@@ -51,7 +51,7 @@ func (b *batch) keep(l *Lease) {
 func (b *batch) drop(l *Lease) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if delete(b.keys, b.fleet.leaseKey(l.name)); len(b.keys) == 0 {
+	if delete(b.keys, b.fleet.leaseKey(l.name)); len(b.keys) == 0 && b.renewal != nil {
 		b.renewal.Stop()
 	}
 }
@@ -66,14 +66,13 @@ func (b *batch) renew() {
 	if len(keys) == 0 {
 		return
 	}
-	budget := link.Budget(upkeepTimeout)
 	// If renewals fail, the leases expire, and another instance loads too.
-	_, _ = link.Call(context.Background(), b.fleet.Link, &budget, func(ctx context.Context) (int, error) {
-		return renewScript.Eval(ctx, b.fleet.Redis, keys, b.token, LeaseTime.Milliseconds()).Int()
+	link.Finish(context.Background(), b.fleet.Link, upkeepTimeout, func(ctx context.Context) error {
+		return renewScript.Eval(ctx, b.fleet.Redis, keys, b.token, LeaseTime.Milliseconds()).Err()
 	})
 }
 
-func (f *Fleet) release(ctx context.Context, client redis.Scripter, leases []*Lease) {
+func (f *Fleet) release(ctx context.Context, pipe redis.Pipeliner, leases []*Lease) {
 	if len(leases) == 0 {
 		return
 	}
@@ -81,7 +80,7 @@ func (f *Fleet) release(ctx context.Context, client redis.Scripter, leases []*Le
 	for _, l := range leases {
 		keys, args = append(keys, f.leaseKey(l.name)), append(args, l.batch.token, l.name)
 	}
-	releaseScript.Eval(ctx, client, keys, args...)
+	releaseScript.Eval(ctx, pipe, keys, args...)
 }
 
 func (f *Fleet) leaseKey(name string) string { return f.key("lease:" + name) }

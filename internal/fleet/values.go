@@ -10,7 +10,7 @@ import (
 	"github.com/breakwater/breakwater/internal/link"
 )
 
-const putTimeout = link.Budget(time.Second) // no request waits for a write
+const putTimeout = time.Second // no request waits for a write
 
 // Value is something to keep in Redis for a while.
 type Value struct {
@@ -51,13 +51,14 @@ func (f *Fleet) Put(ctx context.Context, values []Value, leases []*Lease) {
 	for _, l := range leases {
 		l.batch.drop(l)
 	}
-	_, _ = link.Call(ctx, f.Link, new(putTimeout), func(ctx context.Context) ([]redis.Cmder, error) {
+	link.Finish(ctx, f.Link, putTimeout, func(ctx context.Context) error {
 		pipe := f.Redis.Pipeline()
 		for _, v := range values {
 			pipe.Set(ctx, v.Key, v.Data, v.TTL)
 		}
 		f.release(ctx, pipe, leases)
-		return pipe.Exec(ctx)
+		_, err := pipe.Exec(ctx)
+		return err
 	})
 }
 

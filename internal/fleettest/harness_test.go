@@ -109,6 +109,8 @@ func (s *shop) start(client redis.UniversalClient) *instance {
 		must(s.tb, err)
 		in.mux.Handle("/"+name+"/{id}", httpguard.Middleware(pipeline)(http.HandlerFunc(in.handle)))
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.instances = append(s.instances, in)
 	return in
 }

@@ -18,10 +18,11 @@ import (
 )
 
 const (
-	tripAfter = 3                      // failures in a row that open the circuit
-	pause     = 500 * time.Millisecond // between trial calls while it is open
-	calm      = 10 * time.Second       // a circuit that opens again sooner is unsteady
-	fairTime  = 2 * time.Millisecond   // missing a shorter deadline is not held against the store
+	tripAfter = 3                    // failures in a row that open the circuit
+	minPause  = 5 * time.Millisecond // between trial calls while it is open
+	maxPause  = 500 * time.Millisecond
+	calm      = 10 * time.Second     // a circuit that opens again sooner is unsteady
+	fairTime  = 2 * time.Millisecond // missing a shorter deadline is not held against the store
 
 	// Calls in flight, abandoned ones included. Upkeep has places of its own,
 	// so that requests stuck on a dead connection cannot prevent recovery.
@@ -54,8 +55,8 @@ type Link struct {
 	// over and over. To the log, that is one state.
 	unsteady atomic.Bool
 
-	mu                           sync.Mutex // orders changes of down and unsteady, and guards the rest
-	trialAt, closedAt, refusedAt time.Time
+	mu                                     sync.Mutex // orders changes of down and unsteady, and guards the rest
+	trialAt, openedAt, closedAt, refusedAt time.Time
 }
 
 // New returns a link that logs its changes of state under the store's name.
@@ -95,6 +96,18 @@ func Call[T any](ctx context.Context, l *Link, budget *Budget, fn func(context.C
 		l.record(err)
 	}
 	return value, err
+}
+
+// Finish runs fn to complete what a request began, such as storing its load and
+// releasing its lease. No request waits for it and other instances may, so it goes
+// ahead while the circuit is open, and leaves the circuit as it is.
+func Finish(ctx context.Context, l *Link, timeout time.Duration, fn func(context.Context) error) {
+	_, err := run(context.WithoutCancel(ctx), l.calls, timeout, func(ctx context.Context) (struct{}, error) {
+		return struct{}{}, fn(ctx)
+	})
+	if isRefusal(err) {
+		l.refused(err)
+	}
 }
 
 // Upkeep runs fn for background work that no request waits on. It goes ahead
@@ -154,8 +167,14 @@ func (l *Link) admit() bool {
 	if now.Before(l.trialAt) {
 		return false
 	}
-	l.trialAt = now.Add(pause)
+	l.trialAt = now.Add(l.pause(now))
 	return true
+}
+
+// pause returns the time until the next trial. It starts short, since one stall of
+// a busy process fails all its calls at once, and grows with the outage.
+func (l *Link) pause(now time.Time) time.Duration {
+	return min(max(now.Sub(l.openedAt), minPause), maxPause)
 }
 
 func (l *Link) record(err error) {
@@ -187,7 +206,10 @@ func (l *Link) succeeded(now time.Time) {
 }
 
 func (l *Link) failed(now time.Time, err error) {
-	l.trialAt = now.Add(pause)
+	if l.Up() {
+		l.openedAt = now
+	}
+	l.trialAt = now.Add(l.pause(now))
 	if l.failures.Add(1) < tripAfter || l.down.Swap(true) {
 		return
 	}

@@ -156,7 +156,7 @@ func TestOneTrialPerPauseUntilTheStoreAnswers(t *testing.T) {
 		l := quiet()
 		trip(t, l)
 
-		time.Sleep(pause)
+		time.Sleep(maxPause)
 		var trials atomic.Int32
 		var requests sync.WaitGroup
 		for range 20 {
@@ -167,11 +167,41 @@ func TestOneTrialPerPauseUntilTheStoreAnswers(t *testing.T) {
 			t.Fatalf("%d trials; want 1", n)
 		}
 
-		time.Sleep(pause - time.Nanosecond)
+		time.Sleep(maxPause - time.Nanosecond)
 		want(t, call(l, answer), ErrDown)
 		time.Sleep(time.Nanosecond)
 		want(t, call(l, answer), nil)
 		wantUp(t, l, true)
+	})
+}
+
+func TestCircuitClosesSoonAfterABriefStallAndIsTriedRarelyInAnOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := quiet()
+		trip(t, l)
+		time.Sleep(minPause)
+		want(t, call(l, answer), nil)
+
+		trip(t, l)
+		var trials atomic.Int32
+		for range 10_000 {
+			_ = call(l, counted(&trials, refuse))
+			time.Sleep(time.Millisecond)
+		}
+		if n := trials.Load(); n > 30 {
+			t.Errorf("%d trials in ten seconds", n)
+		}
+	})
+}
+
+func TestFinishPassesAnOpenCircuitAndLeavesItOpen(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, ran := quiet(), false
+		trip(t, l)
+		Finish(t.Context(), l, time.Second, func(context.Context) error { ran = true; return nil })
+		if wantUp(t, l, false); !ran {
+			t.Error("the call was not made")
+		}
 	})
 }
 
@@ -252,7 +282,7 @@ func TestEachChangeOfStateIsLoggedOnce(t *testing.T) {
 		for _, fn := range []remote{refuse, answer} {
 			for range 10 {
 				_ = call(l, fn)
-				time.Sleep(pause)
+				time.Sleep(maxPause)
 			}
 		}
 		lines := strings.Split(strings.TrimSpace(log.String()), "\n")
@@ -284,7 +314,7 @@ func TestStoreThatFailsOnAndOffIsOneStateInTheLog(t *testing.T) {
 		var log strings.Builder
 		l := New("redis", slog.New(slog.NewTextHandler(&log, nil)))
 		heartbeat := func() {
-			time.Sleep(pause)
+			time.Sleep(maxPause)
 			_, err := Upkeep(t.Context(), l, time.Second, answer)
 			want(t, err, nil)
 		}
@@ -292,7 +322,7 @@ func TestStoreThatFailsOnAndOffIsOneStateInTheLog(t *testing.T) {
 			trip(t, l)
 			heartbeat()
 		}
-		for range 2 * calm / pause {
+		for range 2 * calm / maxPause {
 			heartbeat()
 		}
 		trip(t, l)
