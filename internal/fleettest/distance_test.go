@@ -48,7 +48,7 @@ func (s *shop) stampede(prefix string, keys, atOnce int) float64 {
 
 func newSlowShop(tb testing.TB, load time.Duration) *shop {
 	s := newShop(tb)
-	s.breaker.MaxConcurrent = 0
+	s.breaker.MaxConcurrent = 64
 	s.onLoad(func(http.ResponseWriter, *item) { time.Sleep(load) })
 	return s
 }
@@ -110,17 +110,22 @@ func BenchmarkDistantRedis(b *testing.B) {
 	}
 }
 
-// Requests arrive as soon as New has returned.
+// Requests arrive as soon as New has returned. All eight instances share this
+// machine, so with many keys at once it measures the processors too.
 func BenchmarkColdStart(b *testing.B) {
-	var loads float64
-	for b.Loop() {
-		s := newSlowShop(b, 20*time.Millisecond)
-		s.config.RedisBudget = 0
-		s.startAway(8, 0)
-		loads += s.stampede("cold", 1000, 32)
-		for _, in := range s.instances {
-			must(b, in.Close())
-		}
+	for _, atOnce := range []int{4, 16} {
+		b.Run(strconv.Itoa(atOnce)+" keys at once", func(b *testing.B) {
+			var loads float64
+			for b.Loop() {
+				s := newSlowShop(b, 20*time.Millisecond)
+				s.config.RedisBudget = 0
+				s.startAway(8, 0)
+				loads += s.stampede("cold", 30*atOnce, atOnce)
+				for _, in := range s.instances {
+					must(b, in.Close())
+				}
+			}
+			b.ReportMetric(loads/float64(b.N), "loads/key")
+		})
 	}
-	b.ReportMetric(loads/float64(b.N), "loads/key")
 }

@@ -8,9 +8,11 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"runtime"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -25,6 +27,8 @@ var soakFor = flag.Duration("soak.for", 5*time.Minute, "how long TestSoak runs")
 const (
 	soakClients = 8                     // of each instance
 	soakPace    = 20 * time.Millisecond // between a client's requests
+	soakStalled = 8                     // readers of each instance that never read
+	soakFeed    = 16                    // tags in each write of the change feed
 	soakItems   = 2000
 )
 
@@ -39,7 +43,9 @@ func TestSoak(t *testing.T) {
 	s.config.RedisBudget, s.config.InvalidateAgainAfter = 0, ttl
 	s.policy.Cache = &middleware.Cache{TTL: ttl, StaleWhileRevalidate: ttl, Tags: []string{"item:{id}"}}
 	s.onLoad(func(_ http.ResponseWriter, it *item) {
-		it.Padding = 1 << 10
+		if it.Padding = 1 << 10; strings.HasPrefix(it.ID, "large") {
+			it.Padding = 900 << 10
+		}
 		time.Sleep(time.Millisecond) // the query
 	})
 	var link *redistest.Proxy
@@ -53,9 +59,19 @@ func TestSoak(t *testing.T) {
 	stop := func() { cancel(); clients.Wait() }
 	defer stop()
 	for i, in := range s.instances {
-		front := httptest.NewServer(in.mux)
+		front := httptest.NewUnstartedServer(in.mux)
+		front.Listener = narrowListener{front.Listener}
+		front.Start()
 		t.Cleanup(front.Close)
 		front.Client().Transport.(*http.Transport).MaxIdleConnsPerHost = soakClients
+		for n := range soakStalled {
+			clients.Go(func() {
+				for round := 0; ctx.Err() == nil; round++ {
+					// Half ask for one entry, and half for one that nobody has.
+					stallReader(ctx, t, front, fmt.Sprint("/items/large", n%2*(round*soakStalled+n)), ttl)
+				}
+			})
+		}
 		for n := range soakClients {
 			random := rand.New(rand.NewPCG(uint64(i), uint64(n)))
 			clients.Go(func() {
@@ -69,10 +85,10 @@ func TestSoak(t *testing.T) {
 		}
 	}
 
-	// A change feed fills the log, and the tables of invalidations, to their bounds.
+	// A change feed fills the log, and wraps the tables of invalidations over and over.
 	clients.Go(func() {
 		for n, pace := 0, time.Tick(time.Millisecond); ctx.Err() == nil; n++ {
-			_ = s.instances[n%3].Invalidate(ctx, fmt.Sprint("row:", n)) // pending during faults
+			_ = s.instances[n%3].Invalidate(ctx, names(fmt.Sprint("row:feed", n, "-"), soakFeed)...) // pending during faults
 			<-pace
 		}
 	})
@@ -157,6 +173,34 @@ func shopAround(front *httptest.Server, random *rand.Rand) error {
 	}
 	_, err = io.Copy(io.Discard, response.Body)
 	return err
+}
+
+// stallReader sends a request, reads nothing for a while, and hangs up.
+func stallReader(ctx context.Context, t *testing.T, front *httptest.Server, path string, d time.Duration) {
+	conn, err := net.Dial("tcp", front.Listener.Addr().String())
+	if err == nil {
+		defer conn.Close()
+		_, err = fmt.Fprintf(conn, "GET %s HTTP/1.1\r\nHost: shop\r\n\r\n", path)
+	}
+	if err != nil {
+		t.Error(err)
+	}
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+}
+
+// narrowListener has send buffers too small for the kernel to take a stalled
+// reader's response off the server's hands.
+type narrowListener struct{ net.Listener }
+
+func (l narrowListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	return conn, conn.(*net.TCPConn).SetWriteBuffer(16 << 10)
 }
 
 func measure(server *redistest.Server) sample {
