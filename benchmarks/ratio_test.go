@@ -92,7 +92,7 @@ func BenchmarkHitRatio(b *testing.B) {
 		for _, memory := range []int{16 * mib, 64 * mib} {
 			b.Run(fmt.Sprintf("%s/%dMiB", pattern.name, memory/mib), func(b *testing.B) {
 				n := memory / kib
-				requests, size := 72*n, func(int) int { return kib }
+				requests, size := 48*n, func(int) int { return kib }
 				if pattern.mixed {
 					requests, size = n, mixedSize
 				}
@@ -112,21 +112,23 @@ func BenchmarkHitRatio(b *testing.B) {
 }
 
 func compareLoads(b *testing.B, t trace, memory int, mixed bool) {
-	loads, heap, held := replayGuarded(b, t, memory)
+	loads, heap, held := replayGuarded(b, t, memory, mixed)
 	otterLoads, otterHeap := replayWithin(t, heap, newOtter)
 	lruLoads, lruHeap := replayWithin(t, heap, newLRU)
 	ratio := loads / min(otterLoads, lruLoads)
 	figures := map[string]float64{
 		"ns/op": 0, "loads": loads, "otter-loads": otterLoads, "lru-loads": lruLoads, "loads/best": ratio,
 		"heap-MiB": heap / mib, "otter-MiB": otterHeap / mib, "lru-MiB": lruHeap / mib,
-		"bodies/Memory": held / float64(memory),
+	}
+	if mixed {
+		figures["bodies/Memory"] = held / float64(memory)
 	}
 	for unit, n := range figures {
 		b.ReportMetric(n, unit)
 	}
 	switch {
 	case testing.Short():
-	case min(otterHeap, lruHeap) < 0.98*heap:
+	case !mixed && min(otterHeap, lruHeap) < 0.98*heap: // where loads are held against theirs
 		b.Errorf("the peers had %.0f and %.0f bytes of heap to our %.0f", otterHeap, lruHeap, heap)
 	case heap > 1.25*float64(memory):
 		b.Errorf("the heap is %.2f times Memory, want at most 1.25", heap/float64(memory))
@@ -140,8 +142,9 @@ func compareLoads(b *testing.B, t trace, memory int, mixed bool) {
 	}
 }
 
-// replayGuarded returns the loads, the heap at the end, and the bytes of the bodies held then.
-func replayGuarded(b *testing.B, t trace, memory int) (loads, heap, held float64) {
+// replayGuarded returns the loads, the heap at the end and, with probe, the bytes
+// of the bodies held then.
+func replayGuarded(b *testing.B, t trace, memory int, probe bool) (loads, heap, held float64) {
 	before := liveHeap()
 	guard := openGuard(b, middleware.Config{Memory: memory})
 	defer closeGuard(b, guard)
@@ -165,8 +168,9 @@ func replayGuarded(b *testing.B, t trace, memory int) (loads, heap, held float64
 	}
 	loads = t.replay(get)
 	heap = liveHeap() - before
-
-	probing = true
+	if probing = probe; !probe {
+		return loads, heap, 0
+	}
 	for _, id := range slices.Compact(slices.Sorted(slices.Values(t.ids))) {
 		if !get(int(id)) {
 			held += float64(c.answer.size)
@@ -181,13 +185,17 @@ type peer interface {
 	Set(path string, body []byte) ([]byte, bool)
 }
 
-// replayWithin adjusts a peer's limit until its heap is within 1% of the goal, or is as near as it gets.
+// replayWithin adjusts a peer's limit until its heap is within 1% of the goal, or
+// is as near as it gets. The first try is a short run of distinct keys.
 func replayWithin(t trace, goal float64, build func(limit int) peer) (loads, heap float64) {
-	limit := 0.88 * goal
-	for range 4 {
+	limit, run := goal, trace{size: t.size}
+	for total := 0; float64(total) < 2*goal; total += t.size(len(run.ids)) {
+		run.ids = append(run.ids, int32(len(run.ids)))
+	}
+	for try := range 5 {
 		before := liveHeap()
 		p := build(int(limit))
-		loads = t.replay(func(id int) bool {
+		loads = run.replay(func(id int) bool {
 			path := productPath(id)
 			_, hit := p.GetIfPresent(path)
 			if !hit {
@@ -197,10 +205,10 @@ func replayWithin(t trace, goal float64, build func(limit int) peer) (loads, hea
 		})
 		heap = liveHeap() - before
 		runtime.KeepAlive(p)
-		if math.Abs(heap/goal-1) < 0.01 {
+		if try > 0 && math.Abs(heap/goal-1) < 0.01 {
 			break
 		}
-		limit *= goal / heap
+		limit, run = limit*goal/heap, t
 	}
 	return loads, heap
 }

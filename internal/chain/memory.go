@@ -16,8 +16,8 @@ import (
 
 // Shares of the configured memory, in 32nds.
 const (
-	entriesShare  = 24
-	overflowShare = 3
+	entriesShare  = 25
+	overflowShare = 2
 	nullsShare    = 3
 	marksShare    = 2
 )
