@@ -21,7 +21,8 @@ type reply struct {
 // pool holds the idle keep-alive connections to one instance. net/http's client
 // would take two goroutines a connection, and much of the CPU being measured.
 type pool struct {
-	addr string
+	addr   string
+	header string // more lines, each ending in CRLF
 
 	mu   sync.Mutex // guards idle
 	idle []*conn
@@ -39,7 +40,7 @@ func (p *pool) get(id int, deadline time.Time) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
-	r, err := c.get(id, deadline)
+	r, err := c.get(id, p.header, deadline)
 	if err != nil {
 		c.drop()
 		return reply{}, err
@@ -82,12 +83,12 @@ func (c *conn) drop() {
 	_ = c.Close()
 }
 
-func (c *conn) get(id int, deadline time.Time) (reply, error) {
+func (c *conn) get(id int, header string, deadline time.Time) (reply, error) {
 	if err := c.SetDeadline(deadline); err != nil {
 		return reply{}, err
 	}
 	c.out = strconv.AppendInt(append(c.out[:0], "GET /products/"...), int64(id), 10)
-	c.out = append(c.out, " HTTP/1.1\r\nHost: shop.test\r\n\r\n"...)
+	c.out = append(append(append(c.out, " HTTP/1.1\r\nHost: shop.test\r\n"...), header...), "\r\n"...)
 	if _, err := c.Write(c.out); err != nil {
 		return reply{}, err
 	}

@@ -8,6 +8,7 @@ import (
 	"iter"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"time"
 
 	_ "modernc.org/sqlite" // the driver
@@ -18,10 +19,11 @@ const (
 	queryDelay = 20 * time.Millisecond
 )
 
-// database is a SQLite file of products with ids from 1 to rows, about 1 KiB each.
+// database is a pool over products with ids from 1 to rows, about 1 KiB each.
 type database struct {
 	*sql.DB
-	rows int
+	rows  int
+	query string // for PostgreSQL, which then takes the time itself
 }
 
 func openDatabase(ctx context.Context, dir string, rows int) (*database, error) {
@@ -49,10 +51,42 @@ func (db *database) describe(ctx context.Context, id int, delay time.Duration) (
 		return "", err
 	}
 	defer conn.Close()
+	if db.query != "" {
+		var found sql.NullString
+		if err = conn.QueryRowContext(context.WithoutCancel(ctx), db.query, id).Scan(&found); err == nil && !found.Valid {
+			err = sql.ErrNoRows
+		}
+		return found.String, err
+	}
 	time.Sleep(delay)
 	row := conn.QueryRowContext(context.WithoutCancel(ctx), `SELECT description FROM products WHERE id = ?`, id)
 	err = row.Scan(&description)
 	return description, err
+}
+
+// names is describe for the first 100 bytes of several products in SQLite.
+func (db *database) names(ctx context.Context, ids []string, delay time.Duration) (map[string]string, error) {
+	conn, err := db.Conn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	time.Sleep(delay)
+	rows, err := conn.QueryContext(context.WithoutCancel(ctx),
+		`SELECT id, substr(description, 1, 100) FROM products WHERE id IN (SELECT value FROM json_each(?))`, "["+strings.Join(ids, ",")+"]")
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	names := map[string]string{}
+	for rows.Next() {
+		var id, name string
+		if err := rows.Scan(&id, &name); err != nil {
+			return nil, err
+		}
+		names[id] = name
+	}
+	return names, rows.Err()
 }
 
 // ids fills an existence filter.

@@ -9,14 +9,18 @@ import (
 
 // The figures that targets refer to.
 const (
-	loadsPerRefresh = "loads_per_refresh"
-	requestsWaited  = "requests_waited"
-	missingShare    = "missing_share_at_origin"
-	healthyP99      = "healthy_warm_p99_ms"
-	outageP99       = "outage_warm_p99_ms"
-	peakConcurrency = "origin_peak_concurrency"
-	refusalP99      = "refusal_p99_ms"
-	otherErrors     = "other_errors"
+	loadsPerRefresh    = "loads_per_refresh"
+	requestsWaited     = "requests_waited"
+	missingShare       = "missing_share_at_origin"
+	healthyP99         = "healthy_warm_p99_ms"
+	outageP99          = "outage_warm_p99_ms"
+	peakConcurrency    = "origin_peak_concurrency"
+	refusalP99         = "refusal_p99_ms"
+	otherErrors        = "other_errors"
+	goodput            = "goodput"
+	lateGoodput        = "goodput_from_5_s_after_the_stall"
+	refusedConnections = "refused_connections"
+	realServed         = "real_requests_served"
 )
 
 func avalancheFigures(rec *recording) []figure {
@@ -58,6 +62,28 @@ func outageFigures(rec *recording) []figure {
 		}), 99)
 	}
 	return []figure{{healthyP99, warmP99(false)}, {outageP99, warmP99(true)}}
+}
+
+// collapseFigures counts right responses a second, in time for their clients.
+func collapseFigures(rec *recording) []figure {
+	rate := func(from time.Duration) float64 {
+		right := count(rec.samples, func(s sample) bool { return s.at >= from && s.right() })
+		return float64(right) / max(rec.scenario.length-from, 0).Seconds()
+	}
+	return []figure{
+		{goodput, rate(0)},
+		{lateGoodput, rate(rec.scenario.faults[0].at + stallTime + 5*time.Second)},
+		{peakConcurrency, float64(rec.origin.peakRunning)},
+	}
+}
+
+func fleetFigures(rec *recording) []figure {
+	forRows := slices.DeleteFunc(slices.Clone(rec.samples), func(s sample) bool { return s.kind == missing })
+	return []figure{
+		{peakConcurrency, float64(rec.origin.peakRunning)},
+		{refusedConnections, float64(rec.origin.refused)},
+		{realServed, share(forRows, sample.right)},
+	}
 }
 
 func coldFigures(rec *recording) []figure {

@@ -40,10 +40,25 @@ func (s sample) right() bool {
 
 // generator sends requests to a system's instances in turn.
 type generator struct {
-	pools       []*pool
 	maxInFlight int64
 
+	mu    sync.Mutex // guards pools, which may grow during the load
+	pools []*pool
+
 	inFlight, answered, failed atomic.Int64
+}
+
+func (g *generator) add(p *pool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.pools = append(g.pools, p)
+}
+
+// pool spreads requests so that no kind of them keeps to some of the instances.
+func (g *generator) pool(request int) *pool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.pools[(request+request/len(g.pools))%len(g.pools)]
 }
 
 // offer sends each request at its time, whether or not earlier ones have been answered.
@@ -63,7 +78,7 @@ func (g *generator) offer(ctx context.Context, start time.Time, requests []reque
 			continue
 		}
 		g.inFlight.Add(1)
-		sending.Go(func() { g.send(g.pools[i%len(g.pools)], s, due) })
+		sending.Go(func() { g.send(g.pool(i), s, due) })
 	}
 	return samples
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
 	"slices"
@@ -10,6 +11,9 @@ import (
 
 	"github.com/gin-gonic/gin"
 	"github.com/redis/go-redis/v9"
+
+	"github.com/breakwater/breakwater/internal/redistest"
+	"github.com/breakwater/breakwater/middleware"
 )
 
 // Every system's Redis client has these settings, and does not retry.
@@ -22,17 +26,34 @@ const (
 type instance struct {
 	scenario  scenario
 	origin    *origin
-	redisAddr string
+	db        *database
+	redisAddr string // of the sentinel, if the scenario has one
 	owned     []io.Closer
 }
 
-func (in *instance) redisClient() *redis.Client {
-	client := redis.NewClient(&redis.Options{
-		Addr: in.redisAddr, PoolSize: redisPool, MaxRetries: -1, DialerRetries: 1,
+func (in *instance) redisClient() redis.UniversalClient {
+	client := redis.NewUniversalClient(&redis.UniversalOptions{
+		Addrs: []string{in.redisAddr}, MasterName: in.masterName(),
+		PoolSize: redisPool, MaxRetries: -1, DialerRetries: 1,
 		DialTimeout: redisTimeout, ReadTimeout: redisTimeout, PoolTimeout: redisTimeout,
 	})
 	in.own(client)
 	return client
+}
+
+func (in *instance) masterName() string {
+	if in.scenario.sentinel {
+		return redistest.MasterName
+	}
+	return ""
+}
+
+func (in *instance) newGuard() (*middleware.Guard, error) {
+	guard, err := middleware.New(middleware.Config{Name: "drill", Redis: in.redisClient(), Logger: slog.New(slog.DiscardHandler)})
+	if err == nil {
+		in.own(guard)
+	}
+	return guard, err
 }
 
 // serve starts the system on a loopback port, and returns its address.

@@ -1,6 +1,6 @@
-// Command drill puts Breakwater, gin-cache and a plain cache-aside handler
-// through five failures, over real HTTP, a real Redis and SQLite, and reports
-// what reached the database and what clients saw. It needs redis-server on PATH.
+// Command drill puts Breakwater and its peers through failures, over real HTTP, a
+// real Redis, and SQLite or PostgreSQL, and reports what reached the database and
+// what clients saw. It needs redis-server on PATH, and PostgreSQL's server programs.
 //
 //	go run ./benchmarks/drill [-scenario NAME] [-json] [-svg FILE] [-scale F]
 package main
@@ -14,6 +14,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"syscall"
 )
 
@@ -74,11 +75,22 @@ func run(ctx context.Context, opts options, stdout, progress io.Writer) error {
 	}
 	defer db.Close()
 
+	var pg *postgres
+	if slices.ContainsFunc(opts.scenarios, func(sc scenario) bool { return sc.postgres != nil }) {
+		if pg, err = startPostgres(ctx, db.rows); err != nil {
+			return err
+		}
+		defer pg.Close()
+	}
+
 	var reports []report
 	for _, sc := range opts.scenarios {
 		r := report{scenario: opts.scale.apply(sc)}
-		for _, sys := range systems {
-			t := trial{scenario: r.scenario, system: sys, db: db, dir: dir, progress: progress}
+		if sc.systems == nil {
+			sc.systems = systems
+		}
+		for _, sys := range sc.systems {
+			t := trial{scenario: r.scenario, system: sys, db: db, postgres: pg, dir: dir, progress: progress}
 			rec, err := t.run(ctx)
 			if ctx.Err() != nil {
 				return errors.New("interrupted")
@@ -96,7 +108,9 @@ func run(ctx context.Context, opts options, stdout, progress io.Writer) error {
 	} else {
 		err = writeTable(stdout, reports, opts.scale)
 	}
-	if err != nil || opts.svg == "" {
+	// The chart has one legend, of the usual three systems.
+	reports = slices.DeleteFunc(reports, func(r report) bool { return r.scenario.systems != nil })
+	if err != nil || opts.svg == "" || len(reports) == 0 {
 		return err
 	}
 	fmt.Fprintln(progress, "writing", opts.svg)

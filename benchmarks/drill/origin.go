@@ -16,8 +16,6 @@ import (
 // origin is the application's own code, which every system protects. It counts
 // a call on arrival, before any wait for the pool.
 type origin struct {
-	db *database
-
 	mu      sync.Mutex // guards the rest
 	expires time.Time  // if not zero, when the answers given now stop being fresh
 	start   time.Time  // zero during set-up, when calls are neither delayed nor counted
@@ -30,6 +28,7 @@ type originLog struct {
 	calls       []time.Duration // in order
 	missing     int             // calls for ids that do not exist
 	peakRunning int
+	refused     int // connections
 }
 
 // expireAt makes every answer until the load starts expire at t.
@@ -43,14 +42,6 @@ func (o *origin) expiry() time.Time {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return o.expires
-}
-
-// lifetime is what a cache that ignores the Expires header should use instead of ttl.
-func (o *origin) lifetime(ttl time.Duration) time.Duration {
-	if t := o.expiry(); !t.IsZero() {
-		return max(time.Until(t), time.Millisecond)
-	}
-	return ttl
 }
 
 // begin ends the set-up.
@@ -84,22 +75,23 @@ func (o *origin) enter(id int) time.Duration {
 	return queryDelay
 }
 
-func (o *origin) leave() {
+func (o *origin) leave(err error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.running--
+	if o.running--; isRefusedConnection(err) {
+		o.log.refused++
+	}
 }
 
 // query returns the answer for a request's product. The body begins with the id
 // and the time of the load, for the client to check.
-func (o *origin) query(c *gin.Context) (status int, body []byte) {
+func (in *instance) query(c *gin.Context) (status int, body []byte) {
 	id, err := strconv.Atoi(c.Param("id"))
 	if err != nil {
 		return http.StatusBadRequest, []byte(`{"error":"bad id"}`)
 	}
-	delay := o.enter(id)
-	defer o.leave()
-	description, err := o.db.describe(c.Request.Context(), id, delay)
+	description, err := in.db.describe(c.Request.Context(), id, in.origin.enter(id))
+	in.origin.leave(err)
 	switch {
 	case errors.Is(err, sql.ErrNoRows):
 		return http.StatusNotFound, []byte(`{"error":"no such product"}`)
@@ -109,9 +101,23 @@ func (o *origin) query(c *gin.Context) (status int, body []byte) {
 	return http.StatusOK, fmt.Appendf(nil, `{"id":%d,"loaded":%d,"description":"%s"}`, id, time.Now().UnixMicro(), description)
 }
 
-func (o *origin) show(c *gin.Context) {
-	status, body := o.query(c)
-	if t := o.expiry(); !t.IsZero() {
+// lifetime is what a cache that ignores a response's headers should give it.
+func (in *instance) lifetime(c *gin.Context) time.Duration {
+	if t := in.origin.expiry(); !t.IsZero() {
+		return max(time.Until(t), time.Millisecond)
+	}
+	if in.scenario.hotKeyExpires && c.Param("id") == "1" {
+		return time.Second
+	}
+	return in.scenario.ttl
+}
+
+func (in *instance) show(c *gin.Context) {
+	status, body := in.query(c)
+	if in.scenario.hotKeyExpires && c.Param("id") == "1" {
+		c.Header("Cache-Control", "max-age=1")
+	}
+	if t := in.origin.expiry(); !t.IsZero() {
 		c.Header("Expires", t.UTC().Format(http.TimeFormat))
 	}
 	c.Data(status, "application/json", body)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"math"
+	"slices"
 	"time"
 )
 
@@ -68,13 +69,11 @@ func (r result) figure(name string) float64 {
 	return math.NaN()
 }
 
-func (r report) targets() []target {
-	bySystem := map[string]result{}
-	for _, res := range r.results {
-		bySystem[res.system] = res
-	}
-	return r.scenario.targets(bySystem[ourName], bySystem[plainName])
+func (r report) of(system string) result {
+	return r.results[slices.IndexFunc(r.results, func(res result) bool { return res.system == system })]
 }
+
+func (r report) targets() []target { return r.scenario.targets(r.of(ourName), r) }
 
 func every(sample) bool   { return true }
 func isHit(s sample) bool { return s.hit }

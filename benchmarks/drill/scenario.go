@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"time"
@@ -33,16 +34,33 @@ type scenario struct {
 	expiry               time.Duration // if not zero, when every warmed entry expires
 	faults               []fault
 
+	systems       []system     // if not the usual three
+	postgres      *postgresUse // if nil, the database is SQLite
+	sentinel      bool         // Redis has a replica
+	hotKeyExpires bool         // product 1 lives for a second
+	loggedIn      bool
+
 	figures func(*recording) []figure
-	targets func(ours, plain result) []target
+	targets func(ours result, all report) []target
 }
 
-// A fault is something done to Redis during the load.
+// A fault is something done during the load.
 type fault struct {
 	at   time.Duration
 	name string
-	do   func(*redistest.Server)
+	do   func(context.Context, *stage) error
 }
+
+func toRedis(do func(*redistest.Server)) func(context.Context, *stage) error {
+	return func(_ context.Context, s *stage) error {
+		do(s.redis)
+		return nil
+	}
+}
+
+func stall(ctx context.Context, s *stage) error { return s.postgres.stall(ctx) }
+
+func addThree(ctx context.Context, s *stage) error { return s.addInstances(ctx, 3) }
 
 var scenarios = []scenario{
 	{
@@ -68,9 +86,9 @@ var scenarios = []scenario{
 		rate: fullRate, length: 9 * time.Second, instances: 1, products: warmProducts, workload: steadyTraffic,
 		ttl: longTTL,
 		faults: []fault{
-			{3 * time.Second, "frozen", (*redistest.Server).Freeze},
-			{5 * time.Second, "killed", (*redistest.Server).Kill},
-			{6 * time.Second, "empty", (*redistest.Server).Restart},
+			{3 * time.Second, "frozen", toRedis((*redistest.Server).Freeze)},
+			{5 * time.Second, "killed", toRedis((*redistest.Server).Kill)},
+			{6 * time.Second, "empty", toRedis((*redistest.Server).Restart)},
 		},
 		figures: outageFigures, targets: outageTargets,
 	},
@@ -79,6 +97,37 @@ var scenarios = []scenario{
 		rate: fullRate, length: 11 * time.Second, instances: 1, products: 8000, workload: evenTraffic,
 		cold: true, ttl: longTTL,
 		figures: coldFigures, targets: coldTargets,
+	},
+	{
+		name: "logged-in", about: "pages of ten products for users with credentials; Redis restarts empty",
+		rate: fullRate, length: 7 * time.Second, instances: 1, products: warmProducts / 4, workload: evenTraffic,
+		ttl: longTTL, loggedIn: true, systems: pageSystems,
+		faults:  []fault{{3 * time.Second, "empty", toRedis((*redistest.Server).Restart)}},
+		figures: func(*recording) []figure { return nil }, targets: loggedInTargets,
+	},
+	{
+		name: "collapse", about: "only misses, on a lock whose contention worsens with concurrency; a stall",
+		rate: 250, length: 13 * time.Second, instances: 1, products: 1, workload: unseenTraffic,
+		cold: true, ttl: longTTL, systems: limiterSystems,
+		postgres: &postgresUse{query: contendedQuery, open: 36, idle: 36, fleetCap: 36},
+		faults:   []fault{{2 * time.Second, "stall", stall}},
+		figures:  collapseFigures, targets: collapseTargets,
+	},
+	{
+		name: "scale-out", about: "3 cold instances become 12 under load",
+		rate: 2000, length: 8 * time.Second, instances: 3, products: 5000, workload: evenTraffic,
+		cold: true, ttl: longTTL,
+		postgres: &postgresUse{query: plainQuery, open: 12, idle: 2, fleetCap: 16},
+		faults:   []fault{{time.Second, "6", addThree}, {2 * time.Second, "9", addThree}, {3 * time.Second, "12", addThree}},
+		figures:  fleetFigures, targets: scaleOutTargets,
+	},
+	{
+		name: "combined", about: "a flood of missing ids, a hot key that expires, and a Sentinel failover",
+		rate: 3000, length: 9 * time.Second, instances: 3, products: 1000, workload: mixedTraffic,
+		ttl: longTTL, sentinel: true, hotKeyExpires: true,
+		postgres: &postgresUse{query: plainQuery, open: 12, idle: 12, fleetCap: 30},
+		faults:   []fault{{2 * time.Second, "master killed", toRedis((*redistest.Server).Kill)}},
+		figures:  fleetFigures, targets: combinedTargets,
 	},
 }
 

@@ -3,12 +3,14 @@ package main
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"math"
 	"net/http"
+	"slices"
+	"time"
 
 	gincache "github.com/chenyahui/gin-cache"
 	"github.com/chenyahui/gin-cache/persist"
+	"github.com/failsafe-go/failsafe-go/adaptivelimiter"
 	"github.com/gin-gonic/gin"
 	redis8 "github.com/go-redis/redis/v8"
 	"github.com/redis/go-redis/v9"
@@ -20,8 +22,10 @@ import (
 )
 
 const (
-	ourName   = "breakwater"
-	plainName = "cache-aside"
+	ourName      = "breakwater"
+	plainName    = "cache-aside"
+	ginCacheName = "gin-cache"
+	fixedPrefix  = "cap-"
 )
 
 // A system is one way to put a cache in front of the origin. Each says in
@@ -34,18 +38,48 @@ type system struct {
 
 var systems = []system{
 	{ourName, mountBreakwater},
-	{"gin-cache", mountGinCache},
+	{ginCacheName, mountGinCache},
 	{plainName, mountCacheAside},
 }
 
+// limiterSystems add the other ways to bound a database that thrashes.
+var limiterSystems = append(slices.Clip(systems), system{"failsafe-go", mountAdaptiveLimiter}, fixedCap(10), fixedCap(14), fixedCap(18))
+
+func fixedCap(slots int) system {
+	return system{fmt.Sprint(fixedPrefix, slots), func(ctx context.Context, in *instance) (gin.HandlersChain, error) {
+		return mountGuarded(ctx, in, breaker.Config{MaxConcurrent: slots})
+	}}
+}
+
+// mountAdaptiveLimiter puts failsafe-go's limiter, with the queue that its manual suggests, behind gin-cache.
+func mountAdaptiveLimiter(ctx context.Context, in *instance) (gin.HandlersChain, error) {
+	limiter := adaptivelimiter.NewBuilder[struct{}]().WithQueueing(2, 3).Build()
+	handlers, err := mountGinCache(ctx, in)
+	return slices.Insert(handlers, 1, func(c *gin.Context) {
+		permit, err := limiter.AcquirePermitWithMaxWait(c.Request.Context(), time.Second)
+		if err != nil {
+			c.AbortWithStatus(http.StatusServiceUnavailable)
+			return
+		}
+		defer permit.Record()
+		c.Next()
+	}), err
+}
+
 func mountBreakwater(ctx context.Context, in *instance) (gin.HandlersChain, error) {
-	guard, err := middleware.New(middleware.Config{Name: "drill", Redis: in.redisClient(), Logger: slog.New(slog.DiscardHandler)})
+	if use := in.scenario.postgres; use != nil {
+		return mountGuarded(ctx, in, breaker.Config{FleetMaxConcurrent: use.fleetCap})
+	}
+	return mountGuarded(ctx, in, breaker.Config{MaxConcurrent: poolSize})
+}
+
+func mountGuarded(ctx context.Context, in *instance, limits breaker.Config) (gin.HandlersChain, error) {
+	guard, err := in.newGuard()
 	if err != nil {
 		return nil, err
 	}
-	in.own(guard)
 	// The filter is exactly full, which is when it lets most through.
-	ids, err := guard.Filter("products", filter.Config{Scan: in.origin.db.ids, Capacity: in.origin.db.rows})
+	ids, err := guard.Filter("products", filter.Config{Scan: in.db.ids, Capacity: in.db.rows})
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +88,7 @@ func mountBreakwater(ctx context.Context, in *instance) (gin.HandlersChain, erro
 	if err := ids.Wait(ctx); err != nil {
 		return nil, fmt.Errorf("filling the filter: %w", err)
 	}
-	gate, err := breaker.New(breaker.Config{MaxConcurrent: poolSize, MaxQueue: 4 * poolSize})
+	gate, err := breaker.New(limits)
 	if err != nil {
 		return nil, err
 	}
@@ -67,24 +101,25 @@ func mountBreakwater(ctx context.Context, in *instance) (gin.HandlersChain, erro
 	if err != nil {
 		return nil, err
 	}
-	return gin.HandlersChain{ginguard.Middleware(p), in.origin.show}, nil
+	return gin.HandlersChain{ginguard.Middleware(p), in.show}, nil
 }
 
 func mountGinCache(_ context.Context, in *instance) (gin.HandlersChain, error) {
-	client := redis8.NewClient(&redis8.Options{
-		Addr: in.redisAddr, PoolSize: redisPool, MaxRetries: -1,
+	client := redis8.NewUniversalClient(&redis8.UniversalOptions{
+		Addrs: []string{in.redisAddr}, MasterName: in.masterName(),
+		PoolSize: redisPool, MaxRetries: -1,
 		DialTimeout: redisTimeout, ReadTimeout: redisTimeout, PoolTimeout: redisTimeout,
 	})
 	in.own(client)
-	cache := gincache.Cache(persist.NewRedisStore(client), in.scenario.ttl,
+	cache := gincache.Cache(persist.NewRedisStore(client.(*redis8.Client)), in.scenario.ttl,
 		gincache.WithCacheStrategyByRequest(func(c *gin.Context) (bool, gincache.Strategy) {
 			c.Header("Cache-Status", "gin-cache; hit") // until it turns out otherwise
-			return true, gincache.Strategy{CacheKey: c.Request.RequestURI, CacheDuration: in.origin.lifetime(in.scenario.ttl)}
+			return true, gincache.Strategy{CacheKey: c.Request.RequestURI, CacheDuration: in.lifetime(c)}
 		}),
 		gincache.WithOnMissCache(func(c *gin.Context) { c.Header("Cache-Status", "gin-cache; fwd=miss") }),
 		gincache.WithDiscardHeaders([]string{"Cache-Status"}),
 	)
-	return gin.HandlersChain{cache, in.origin.show}, nil
+	return gin.HandlersChain{cache, in.show}, nil
 }
 
 func mountCacheAside(_ context.Context, in *instance) (gin.HandlersChain, error) {
@@ -96,9 +131,9 @@ func mountCacheAside(_ context.Context, in *instance) (gin.HandlersChain, error)
 			c.Data(http.StatusOK, "application/json", body)
 			return
 		}
-		status, body := in.origin.query(c)
+		status, body := in.query(c)
 		if status == http.StatusOK {
-			client.Set(ctx, key, body, in.origin.lifetime(in.scenario.ttl)) // a failure costs only a later miss
+			client.Set(ctx, key, body, in.lifetime(c)) // a failure costs only a later miss
 		}
 		c.Header("Cache-Status", "cache-aside; fwd=miss")
 		c.Data(status, "application/json", body)

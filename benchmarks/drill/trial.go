@@ -7,8 +7,6 @@ import (
 	"io"
 	"runtime"
 	"time"
-
-	"github.com/breakwater/breakwater/internal/redistest"
 )
 
 // One product for every timedShare in the working set is warmed to learn the pace.
@@ -22,6 +20,7 @@ type trial struct {
 	scenario scenario
 	system   system
 	db       *database
+	postgres *postgres // nil unless a scenario needs it
 	dir      string
 	progress io.Writer
 }
@@ -45,24 +44,12 @@ func (t trial) run(ctx context.Context) (rec *recording, err error) {
 
 func (t trial) attempt(ctx context.Context, margin float64) (*recording, error) {
 	t.say("setting up")
-	redis, err := redistest.Launch(t.dir)
-	if err != nil {
+	s := &stage{trial: t, generator: generator{maxInFlight: maxInFlight}}
+	defer s.close()
+	if err := s.setUp(ctx); err != nil {
 		return nil, err
 	}
-	defer redis.Close()
-
-	o, g := &origin{db: t.db}, &generator{maxInFlight: maxInFlight}
-	for range t.scenario.instances {
-		in := &instance{scenario: t.scenario, origin: o, redisAddr: redis.Addr()}
-		defer in.close()
-		addr, err := in.serve(ctx, t.system)
-		if err != nil {
-			return nil, err
-		}
-		p := &pool{addr: addr}
-		defer p.close()
-		g.pools = append(g.pools, p)
-	}
+	o, g := &s.origin, &s.generator
 
 	requests := t.scenario.schedule()
 	runtime.GC() // the last trial's garbage is not this system's to collect
@@ -73,8 +60,9 @@ func (t trial) attempt(ctx context.Context, margin float64) (*recording, error) 
 	o.begin(start)
 	done := make(chan []sample, 1)
 	go func() { done <- g.offer(ctx, start, requests) }()
-	rec := &recording{scenario: t.scenario, samples: t.supervise(ctx, start, redis, g, done), origin: o.seen()}
-	return rec, rec.check()
+	samples, err := t.supervise(ctx, start, s, done)
+	rec := &recording{scenario: t.scenario, samples: samples, origin: o.seen()}
+	return rec, errors.Join(err, rec.check())
 }
 
 // prepare warms the system as the scenario asks, and returns when the load is to start.
@@ -84,6 +72,9 @@ func (t trial) prepare(ctx context.Context, o *origin, g *generator, margin floa
 		return t.warmToExpireTogether(ctx, o, g, margin)
 	case !t.scenario.cold:
 		err = g.warm(ctx, 1, t.scenario.products)
+	}
+	if t.scenario.postgres != nil { // a Redis that has just started grants no share of a cap yet
+		time.Sleep(time.Second)
 	}
 	return time.Now(), err
 }
@@ -116,8 +107,8 @@ func (t trial) warmToExpireTogether(ctx context.Context, o *origin, g *generator
 }
 
 // supervise injects the faults and shows progress until the load is done.
-func (t trial) supervise(ctx context.Context, start time.Time, redis *redistest.Server, g *generator, done <-chan []sample) []sample {
-	ticks, faults := time.Tick(time.Second), t.scenario.faults
+func (t trial) supervise(ctx context.Context, start time.Time, s *stage, done <-chan []sample) (_ []sample, err error) {
+	ticks, faults, g := time.Tick(time.Second), t.scenario.faults, &s.generator
 	for {
 		var due <-chan time.Time
 		if len(faults) > 0 {
@@ -125,16 +116,16 @@ func (t trial) supervise(ctx context.Context, start time.Time, redis *redistest.
 		}
 		select {
 		case <-due:
-			t.say("Redis %s", faults[0].name)
-			faults[0].do(redis)
+			t.say("%s", faults[0].name)
+			err = errors.Join(err, faults[0].do(ctx, s))
 			faults = faults[1:]
 		case <-ticks:
 			t.say("%2.0f s: %d answered, %d failed, %d in flight",
 				time.Since(start).Seconds(), g.answered.Load(), g.failed.Load(), g.inFlight.Load())
 		case <-ctx.Done():
-			return <-done
+			return <-done, err
 		case samples := <-done:
-			return samples
+			return samples, err
 		}
 	}
 }

@@ -54,6 +54,26 @@ func scannedTraffic(products int, random *rand.Rand) func(int) (int, kind) {
 	}
 }
 
+func unseenTraffic(products int, _ *rand.Rand) func(int) (int, kind) {
+	return func(i int) (int, kind) { return products + 1 + i, unseen }
+}
+
+// mixedTraffic is half missing ids. Of the rest, half is for product 1, and one in 25 a miss.
+func mixedTraffic(products int, random *rand.Rand) func(int) (int, kind) {
+	const missEvery = 50
+	return func(i int) (int, kind) {
+		switch {
+		case i%2 == 1:
+			return firstMissing + i/2, missing
+		case i%missEvery == 0:
+			return products + 1 + i/missEvery, unseen
+		case i%4 == 0:
+			return 1, working
+		}
+		return 1 + random.IntN(products), working
+	}
+}
+
 // schedule returns the scenario's requests, evenly spaced. Every call gives the same ones.
 func (sc scenario) schedule() []request {
 	pick := sc.workload(sc.products, rand.New(rand.NewPCG(1, 2)))
