@@ -31,8 +31,10 @@ test-release: redis-server
 	BREAKWATER_RELEASED_PROXY="$$dir/proxy" go test -count 1 -tags release -run FirstRelease ./examples/proxy
 
 # The outbox on PostgreSQL and MariaDB, whose servers must be installed. Most of these tests wait, so many run at once.
+# The import of 100,000 rows is too slow under the race detector, which sees a smaller one in "make test".
 test-databases: redis-server
-	go test -race -tags databases -parallel 8 ./integration/outbox
+	go test -race -tags databases -parallel 8 -skip Import ./integration/outbox
+	go test -tags databases -run Import ./integration/outbox
 
 # The status page in a headless browser. Needs chromium on PATH.
 test-page: redis-server

@@ -26,7 +26,6 @@ import (
 	_ "modernc.org/sqlite"
 
 	"github.com/breakwater/breakwater/adapters/httpguard"
-	"github.com/breakwater/breakwater/breaker"
 	"github.com/breakwater/breakwater/internal/leaktest"
 	"github.com/breakwater/breakwater/internal/redistest"
 	"github.com/breakwater/breakwater/middleware"
@@ -199,16 +198,13 @@ func (db *database) serve(config middleware.Config) *instance {
 	})
 	in.ids, err = in.Filter("product-ids", filter.Config{Scan: in.scan, Capacity: 200_000, FalsePositiveRate: 1e-6})
 	must(tb, err)
-	origin, err := breaker.New(breaker.Config{FailurePercent: -1}) // a circuit would outlive a synctest bubble
-	must(tb, err)
 	products, err := in.Pipeline("products", middleware.Policy{
-		Breaker: origin,
-		Params:  middleware.Params{Path: middleware.Rules{"id": middleware.Int(1, math.MaxInt64)}},
-		Exists:  middleware.Exists("id", in.ids),
-		Cache:   &middleware.Cache{TTL: time.Hour, NullTTL: time.Hour, Tags: []string{"product:{id}"}},
+		Params: middleware.Params{Path: middleware.Rules{"id": middleware.Int(1, math.MaxInt64)}},
+		Exists: middleware.Exists("id", in.ids),
+		Cache:  &middleware.Cache{TTL: time.Hour, NullTTL: time.Hour, Tags: []string{"product:{id}"}},
 	})
 	must(tb, err)
-	other, err := in.Pipeline("other", middleware.Policy{Breaker: origin, Cache: &middleware.Cache{TTL: time.Hour, Tags: []string{"other:{id}"}}})
+	other, err := in.Pipeline("other", middleware.Policy{Cache: &middleware.Cache{TTL: time.Hour, Tags: []string{"other:{id}"}}})
 	must(tb, err)
 
 	mux := http.NewServeMux()

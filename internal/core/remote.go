@@ -12,6 +12,8 @@ type RemoteFilter interface {
 	Filter
 	// Absent reports for each id whether it certainly does not exist.
 	Absent(ctx context.Context, budget *link.Budget, ids []string) []bool
+	// Offer adds ids for a caller that invalidates their entries, and tries again after an error.
+	Offer(ids []string) error
 }
 
 // A RemoteHandle is embedded in redisbloom.Filter, so that an [Existence] can

@@ -28,3 +28,6 @@ func (f *Fleet) Suspend() (resume func()) {
 	f.retries.hold(all)
 	return func() { f.retries.release(all) }
 }
+
+// Suspended reports whether Redis may lack changes to any tag that this instance knows of.
+func (f *Fleet) Suspended() bool { return f.retries.holds(nil) }

@@ -65,8 +65,12 @@ func (p *poller) markDelivered(ctx context.Context, rows []row, readAt time.Time
 // publish does not use the fleet's retry queue, whose room is limited. The table is the queue.
 func (p *poller) publish(ctx context.Context, rows []row) error {
 	c := changesOf(slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return p.sent.has(r.id) }))
-	for name := range c.ids {
-		p.filter(name) // to warn of a misspelt one
+	for name, ids := range c.ids {
+		if f, ok := p.filter(name).(core.RemoteFilter); ok {
+			if err := f.Offer(ids); err != nil {
+				return wrap(errRedis, err)
+			}
+		}
 	}
 	if err := p.core.Offer(ctx, c.messages()); err != nil {
 		return wrap(errRedis, err)

@@ -19,7 +19,7 @@ const (
 )
 
 // Start polls the outbox until the guard closes, or returns an error that names
-// the wrong setting. Call it on every instance, after Guard.Filter. It uses one
+// the wrong setting. Call it on every instance, after making its filters. It uses one
 // connection at a time, which must be to the primary, and does not need the
 // database to be up: Guard.Stats and the log say when it cannot do its work.
 func Start(guard *middleware.Guard, db *sql.DB, config Config) error {

@@ -32,6 +32,16 @@ func (s *set) add(ctx context.Context, ids []string) error {
 	})
 }
 
+// Offer adds ids without queueing them or invalidating their entries.
+func (s *set) Offer(ids []string) error {
+	for chunk := range slices.Chunk(ids, idsPerCall) {
+		if err := s.upkeep(addScript, chunk...).Err(); err != nil {
+			return s.named(err)
+		}
+	}
+	return nil
+}
+
 func (s *set) remove(ctx context.Context, ids []string) error {
 	return s.change(ctx, ids, func(budget *link.Budget, ids []string) error {
 		if !s.config.Cuckoo || s.behind() { // the ids may be among the pending ones

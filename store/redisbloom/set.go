@@ -95,7 +95,7 @@ func (s *set) Absent(ctx context.Context, budget *link.Budget, ids []string) []b
 func (s *set) filtering() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.status.complete && len(s.pending)+s.lost == 0 && s.core.Context().Err() == nil
+	return s.status.complete && len(s.pending)+s.lost == 0 && s.core.Context().Err() == nil && !s.core.Fleet.Suspended()
 }
 
 // run calls a script within budget.
