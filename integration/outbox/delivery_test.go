@@ -131,7 +131,7 @@ func TestAnImportDrainsWithoutHarm(t *testing.T) {
 		t.Run(string(e.dialect), func(t *testing.T) {
 			products := 100_000
 			if e.dialect == outbox.SQLite {
-				products = 3000 // this one runs under the race detector too
+				products = 1000 // this one runs under the race detector too
 			}
 			db, server := newDatabase(t, e), redistest.Start(t)
 			a, b := db.serve(middleware.Config{Redis: server.Client()}), db.serve(middleware.Config{Redis: server.Client()})

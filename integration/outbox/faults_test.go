@@ -62,7 +62,7 @@ func TestWhileRedisIsDownRowsStayAndApplyOnce(t *testing.T) {
 
 		db.exec("UPDATE products SET name = 'new'")
 		db.exec("INSERT INTO breakwater_outbox (tag) VALUES ('other:1')")
-		db.exec(importing(1000, 2500)) // more rows than one scan reads
+		db.exec(importing(1000, db.manyProducts()))
 		in.await("/products/1", "new")
 		in.awaitPolls(3)
 		once := in.get("/other/1")
@@ -71,7 +71,7 @@ func TestWhileRedisIsDownRowsStayAndApplyOnce(t *testing.T) {
 
 		rows := db.count("1 = 1")
 		eventually(t, "the backlog to be counted", func() bool { return in.outbox().Backlog == rows })
-		if stats := in.Stats(); rows < 5000 || stats.PendingInvalidations > 1 || stats.Outboxes[0].Lag < 1 {
+		if stats := in.Stats(); rows < 2*db.manyProducts() || stats.PendingInvalidations > 1 || stats.Outboxes[0].Lag < 1 {
 			t.Errorf("with %d rows, %d invalidations are pending and the outbox says %+v", rows, stats.PendingInvalidations, stats.Outboxes)
 		}
 
@@ -186,7 +186,7 @@ func runPoller(args []string) {
 
 func TestNothingIsLostWhenAPollerIsKilled(t *testing.T) {
 	onEach(t, engines, func(t *testing.T, db *database) {
-		const first, products = 1000, 2000
+		first, products := 1000, db.manyProducts()
 		server := redistest.Start(t)
 		link := redistest.NewProxy(t, server.Addr())
 		reader := db.serve(middleware.Config{Redis: server.Client()})

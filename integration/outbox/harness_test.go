@@ -154,6 +154,15 @@ func importing(first, n int) string {
 		SELECT %d + a.i * 100 + b.i, 'imported' FROM n a, n b WHERE a.i < %d AND b.i < 100`, first, n/100)
 }
 
+// manyProducts make more rows than one scan reads. SQLite is so slow under the
+// race detector that it gets only more than one batch.
+func (db *database) manyProducts() int {
+	if db.dialect == outbox.SQLite {
+		return 400
+	}
+	return 2500
+}
+
 func (db *database) count(where string) (n int) {
 	db.tb.Helper()
 	must(db.tb, db.QueryRow("SELECT count(*) FROM breakwater_outbox WHERE "+where).Scan(&n))

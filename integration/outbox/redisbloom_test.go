@@ -41,7 +41,7 @@ func TestIDsReachAFilterInRedis(t *testing.T) {
 	client.AddHook(bloomDouble(double))
 	db := newBareDatabase(t, sqlite)
 	db.watch(outbox.Watch{Table: "products", Filter: "remote", ID: "id"})
-	in := db.serve(middleware.Config{Redis: client})
+	in := db.serve(middleware.Config{Redis: client, RedisBudget: timeout})
 	ids, err := redisbloom.New(in.Guard, "remote", redisbloom.Config{Scan: in.scan, Capacity: 100_000})
 	must(t, err)
 	eventually(t, "the filter", func() bool { return !ids.MayContain("4") })
