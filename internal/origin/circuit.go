@@ -143,9 +143,17 @@ func (c *circuit) fail(now time.Time, p *Permit) bool {
 	return c.trip(now)
 }
 
+// witness passes a verdict to both suspects. A success that the open circuit
+// let through for its group does not clear clients that fail, nor the reverse.
 func (c *circuit) witness(now time.Time, p *Permit, failed bool) {
-	c.client.witness(now, p.client, failed)
-	c.group.witness(now, p.group, failed)
+	spared := c.open && !failed
+	byGroup, byClient := spared && c.client.othersFail(c.percent), spared && c.group.othersFail(c.percent)
+	if !byGroup {
+		c.client.witness(now, p.client, failed)
+	}
+	if !byClient {
+		c.group.witness(now, p.group, failed)
+	}
 }
 
 // trip opens the circuit if the tally calls for it, and reports whether it did.

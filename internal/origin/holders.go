@@ -10,8 +10,9 @@ type holders struct {
 
 	// A count-min sketch: each client counts in one cell of both rows, and the
 	// emptier of the two is the better estimate.
-	clients [2][128]usage
-	top     uint64 // the client that holds the most, as of its latest admission
+	clients   [2][256]int32
+	top       uint64    // the client that holds the most, as of its latest admission
+	topSlowAt time.Time // like group.slowAt
 
 	// Those who asked lately and were no burden. Headroom is kept for them.
 	lightGroups  lastSeen[*group]
@@ -20,22 +21,12 @@ type holders struct {
 
 // A group is a pipeline or a loader.
 type group struct {
-	usage
+	held          int
+	slowAt        time.Time // from when its calls count as slow, unless a quick one ends
 	name          string
 	priority, cap int // as of its latest call
 	baseline      baseline
 	line          line
-}
-
-// A usage is what one group or client holds.
-type usage struct {
-	held   int
-	slowAt time.Time // from when its calls count as slow, unless a quick one ends
-}
-
-// burdens reports whether u holds many slots and is slow to give them back.
-func (u *usage) burdens(now time.Time, many int) bool {
-	return u.held >= many && !now.Before(u.slowAt)
 }
 
 func (h *holders) group(name string) *group {
@@ -47,28 +38,30 @@ func (h *holders) group(name string) *group {
 	return g
 }
 
-func (h *holders) cells(client uint64) (a, b *usage) {
+func (h *holders) cells(client uint64) (a, b *int32) {
 	hash := client * 0x9e3779b97f4a7c15
-	return &h.clients[0][hash>>57], &h.clients[1][hash>>50&127]
+	return &h.clients[0][hash>>56], &h.clients[1][hash>>48&255]
 }
 
-func (h *holders) client(client uint64) *usage {
+// heldBy returns the slots that a client holds, or rarely more.
+func (h *holders) heldBy(client uint64) int {
 	a, b := h.cells(client)
-	if b.held < a.held {
-		return b
-	}
-	return a
-}
-
-func (h *holders) usages(s slot) [3]*usage {
-	a, b := h.cells(s.client)
-	return [...]*usage{a, b, &s.group.usage}
+	return int(min(*a, *b))
 }
 
 func (h *holders) add(s slot, n int) {
-	for _, u := range h.usages(s) {
-		u.held += n
-	}
+	a, b := h.cells(s.client)
+	*a, *b, s.group.held = *a+int32(n), *b+int32(n), s.group.held+n
+}
+
+// burdens reports whether g holds many slots and is slow to give them back.
+func (g *group) burdens(now time.Time, many int) bool {
+	return g.held >= many && !now.Before(g.slowAt)
+}
+
+// burdens is the same for the top client, and for any that holds nearly as many.
+func (h *holders) burdens(now time.Time, client uint64, many int) bool {
+	return h.heldBy(client) >= max(many, h.heldBy(h.top)/2) && !now.Before(h.topSlowAt)
 }
 
 // arrive notes that r asks for a slot.
@@ -76,20 +69,21 @@ func (h *holders) arrive(now time.Time, r request, many int) {
 	if !r.group.burdens(now, many) {
 		h.lightGroups.see(now, r.group)
 	}
-	if !h.client(r.Client).burdens(now, many) {
+	if !h.burdens(now, r.Client, many) {
 		h.lightClients.see(now, r.Client)
 	}
 }
 
 // begin notes a call that is about to take a slot.
 func (h *holders) begin(now time.Time, s slot, slow time.Duration) {
-	slowAt := now.Add(slow)
-	for _, u := range h.usages(s) {
-		if u.held == 0 {
-			u.slowAt = slowAt
-		}
+	if s.group.held == 0 {
+		s.group.slowAt = now.Add(slow)
 	}
-	if h.client(s.client).held >= h.client(h.top).held {
+	most := h.heldBy(h.top)
+	if most == 0 {
+		h.topSlowAt = now.Add(slow)
+	}
+	if h.heldBy(s.client) >= most {
 		h.top = s.client
 	}
 }
@@ -99,8 +93,8 @@ func (h *holders) end(now time.Time, s slot, took, slow time.Duration) {
 	if took < slow {
 		now = now.Add(slow)
 	}
-	for _, u := range h.usages(s) {
-		u.slowAt = now
+	if s.group.slowAt = now; s.client == h.top {
+		h.topSlowAt = now
 	}
 }
 
@@ -110,9 +104,9 @@ func (h *holders) crowdsOut(now time.Time, r request, many int) bool {
 	switch {
 	case r.group.held < many:
 		return false
-	case h.client(r.Client).burdens(now, many) && h.lightClients.other(now, r.Client):
+	case h.burdens(now, r.Client, many) && h.lightClients.other(now, r.Client):
 		return true
-	case r.Client != h.top && h.client(h.top).held > max(r.group.held/2, 1):
+	case r.Client != h.top && h.heldBy(h.top) > max(r.group.held/2, 1):
 		return false // the group's burden is another client's doing
 	default:
 		return r.group.burdens(now, many) && h.lightGroups.other(now, r.group)
@@ -122,7 +116,7 @@ func (h *holders) crowdsOut(now time.Time, r request, many int) bool {
 // heldByOther returns the slots of a client or group, not r's, that holds most
 // of those in use, or 0.
 func (h *holders) heldByOther(r request, running int) int {
-	if held := h.client(h.top).held; h.top != r.Client && held > running/2 {
+	if held := h.heldBy(h.top); h.top != r.Client && held > running/2 {
 		return held
 	}
 	for _, g := range h.all {

@@ -34,7 +34,7 @@ func (b *Breaker) nextIn(now time.Time, g *group) (next *waiter) {
 		}
 		if b.hasSlot(now, w.request) {
 			compared++
-			if held := b.holders.client(w.Client).held; held < fewest {
+			if held := b.holders.heldBy(w.Client); held < fewest {
 				next, fewest = w, held
 			}
 		} else if w.Class != Upload {
@@ -49,7 +49,7 @@ func (b *Breaker) nextIn(now time.Time, g *group) (next *waiter) {
 func (b *Breaker) compare(v, w *waiter) int {
 	majority := b.capacity()/2 + 1
 	return cmp.Or(
-		cmp.Compare(b.holders.client(v.Client).held/majority, b.holders.client(w.Client).held/majority),
+		cmp.Compare(b.holders.heldBy(v.Client)/majority, b.holders.heldBy(w.Client)/majority),
 		cmp.Compare(w.group.priority, v.group.priority),
 		cmp.Compare(v.group.held, w.group.held),
 		cmp.Compare(v.group.line.served, w.group.line.served),

@@ -53,10 +53,10 @@ type tuner struct {
 	on           bool
 	cap, ceiling int
 
-	phase  phase
-	since  time.Time // when the phase, the trial or the reference began
-	calmAt time.Time // when a cap that is out of the way next rises
-	cohort cohort
+	phase             phase
+	since             time.Time // when the phase, the trial or the reference began
+	calmAt            time.Time // when a cap that is out of the way next rises
+	cohort, abandoned cohort
 
 	reference sample  // at the accepted cap
 	wait      float64 // for how many rounds to keep it
@@ -113,6 +113,9 @@ func (t *tuner) end(now time.Time, l load, base *baseline, k ticket, duration ti
 	if base.mean == 0 && ok {
 		base.mean, base.square = took, took*took
 	}
+	if k.cohort != 0 && k.cohort == t.abandoned.id {
+		t.review(k, took, ok)
+	}
 	if t.collapsing(l, base, took, verdict) {
 		t.phase, t.since, t.from, t.reference = cutting, now, t.cap, sample{}
 	}
@@ -158,8 +161,23 @@ func (t *tuner) tick(now time.Time, l load) {
 	case t.from != 0 && c.closed:
 		// The trial is over if it cannot match the reference any more.
 		if s := t.trial.plus(c.atBest(now)); t.hopeless(s) {
-			t.reject(now, t.gain(s))
+			gain := t.gain(s)
+			if c.running > c.calls/2 { // for all that is known, latency has not fallen
+				gain = -t.change()
+			}
+			t.abandoned = *c
+			t.reject(now, gain)
 		}
+	}
+}
+
+// review takes in a call of an abandoned trial. If that turns out far slower
+// than the higher cap was, a stall spoiled it, and it is tried again.
+func (t *tuner) review(k ticket, took float64, ok bool) {
+	c := &t.abandoned
+	c.end(took, k.work, ok)
+	if c.running--; c.running == 0 && t.futile > 0 && c.slowdown() > 2*t.tolerated {
+		t.wait, t.tolerated = 0, 1
 	}
 }
 
@@ -307,19 +325,24 @@ func (t *tuner) judge(now time.Time) {
 	// Doubt favours the higher cap where rare calls weigh much. The ceiling is
 	// left only if latency has clearly fallen.
 	margin := noise * max(t.spread-1, 0)
-	if t.from == t.ceiling {
+	switch {
+	case !lower && t.trial.slowdown() > congested:
+		margin = noise / max(2*t.spread-1, 1) // it has to earn the latency that it adds
+	case !lower:
+		margin = 0
+	case t.from == t.ceiling:
 		margin = max(margin, 2*noise-t.change())
 	}
 	switch {
 	case t.reference.ok == 0 && lower, quiet && !lower && gain > 0: // there is nothing to lose
 	case !clear && (now.Sub(t.since) < maxTrial || t.trial.calls < 4*t.trial.level()):
 		return
-	case lower && gain < margin, !lower && !(gain >= 0):
+	case !(gain >= margin):
 		t.reject(now, gain)
 		return
 	}
 	if t.down = lower && !quiet; lower == t.down {
-		t.step = min(t.step*1.5, maxStep)
+		t.step = min(t.step*2, maxStep)
 	}
 	t.reference, t.from, t.wait, t.tolerated, t.futile = t.trial, 0, 0, 1, 0
 	if t.since = now; t.cap < t.ceiling {
@@ -339,6 +362,10 @@ func (t *tuner) reject(now time.Time, gain float64) {
 	case t.from == t.ceiling:
 		t.tolerated, t.futile = max(t.reference.slowdown(), 1), min(t.futile+1, 4)
 		t.wait = float64(t.futile) * min(max(-gain*1000, 5), 200)
+		// Either the best cap lies between the two, or a stall spoiled the trial.
+		if t.change() > 1 && gain > -t.change()/2 || gain < -t.change()-math.Ln2 {
+			t.wait = 0
+		}
 	case t.step <= minStep || max(t.cap-t.from, t.from-t.cap) == 1:
 		t.wait = 8 + 48/float64(t.from)
 	}
