@@ -164,7 +164,11 @@ func TestFreecacheIsCheckedWhenItIsRead(t *testing.T) {
 		"invalidated": func(m *Memory) bool { m.Invalidate(tags); return get(m, "k").Entry == nil },
 		"expired":     func(m *Memory) bool { return m.Get([]byte("k"), start+hour, new(Scratch)).Entry == nil },
 		"deleted":     func(m *Memory) bool { m.Delete([]byte("k")); return get(m, "k").Entry == nil },
-		"maybe stale": func(m *Memory) bool { m.MarkStale(); return get(m, "k").MaybeStale && get(m, "k").MaybeStale },
+		"maybe stale": func(m *Memory) bool {
+			m.MarkStale()
+			there, movedBack := get(m, "k"), get(m, "k")
+			return there.MaybeStale && movedBack.MaybeStale
+		},
 		"replaced by a large entry, which is evicted": func(m *Memory) bool {
 			put(m, "k", version(2, large))
 			crowd(m)
