@@ -7,8 +7,9 @@ import (
 )
 
 // bury has a write enough for a checkpoint, and then trims the log up to it.
-func (p pair) bury(t *testing.T) (checkpoint tag.Stamp) {
+func (p pair) bury(t *testing.T) {
 	t.Helper()
+	var checkpoint tag.Stamp
 	client, from := p.server.Client(), p.a.catchUp(t)
 	p.a.publish(t, make([]Message, 2*p.a.interval())...)
 	head := p.a.catchUp(t)
@@ -20,7 +21,6 @@ func (p pair) bury(t *testing.T) (checkpoint tag.Stamp) {
 		return checkpoint.Count > from.Count
 	})
 	must(t, client.XTrimMaxLen(t.Context(), p.a.key("log"), int64(head.Count-checkpoint.Count+1)).Err())
-	return checkpoint
 }
 
 func TestCheckpointStandsInForTrimmedRecords(t *testing.T) {

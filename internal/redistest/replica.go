@@ -40,7 +40,7 @@ func (c *Cluster) AddReplica(master *Server) *Server {
 	})
 	replica.awaitReplication("up")
 	Eventually(c.tb, patience, "the replica to be listed", func() bool {
-		return strings.Contains(client.ClusterSlots(ctx).String(), replica.Addr())
+		return strings.Contains(client.ClusterSlots(ctx).String(), replica.Addr()) //nolint:staticcheck // it is what go-redis asks
 	})
 	return replica
 }

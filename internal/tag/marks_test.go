@@ -137,13 +137,13 @@ func write(marks *tag.Marks, from, n uint64) {
 	}
 }
 
-// ended returns the share of entries, stamped at count, that look invalidated.
+// ended returns the share of entries, stamped at 1, that look invalidated.
 // Each has the wide tag and two of its own.
-func ended(marks *tag.Marks, count uint64, wide tag.Tag) float64 {
+func ended(marks *tag.Marks, wide tag.Tag) float64 {
 	const entries = 1000
 	n, own := 0, numbered(2*entries)
 	for i := range entries {
-		if marks.After(count, []tag.Tag{wide, own[2*i], own[2*i+1]}) {
+		if marks.After(1, []tag.Tag{wide, own[2*i], own[2*i+1]}) {
 			n++
 		}
 	}
@@ -159,17 +159,17 @@ func TestUnrelatedTagsEndFewEntriesAndNeverAllAtOnce(t *testing.T) {
 		marks.Count([]tag.Tag{wide, own})
 	}
 	write(marks, 1, million)
-	if got := ended(marks, 1, wide); got > 0.03 {
+	if got := ended(marks, wide); got > 0.03 {
 		t.Errorf("a million tags ended %.1f%% of entries", 100*got)
 	}
 	write(marks, 1+million, million*9/10)
-	count, before := uint64(1+million+million*9/10), ended(marks, 1, wide)
+	count, before := uint64(1+million+million*9/10), ended(marks, wide)
 	if before > 0.06 {
 		t.Errorf("1.9 million tags ended %.1f%% of entries", 100*before)
 	}
 	for ; before < 1; count += million / 200 {
 		write(marks, count, million/200)
-		now := ended(marks, 1, wide)
+		now := ended(marks, wide)
 		if now-before > 0.6 {
 			t.Fatalf("at %.2f million tags, the share of ended entries went from %.2f to %.2f", float64(count)/million, before, now)
 		}

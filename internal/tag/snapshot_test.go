@@ -54,8 +54,8 @@ func TestSnapshotServesTablesOfAnotherSize(t *testing.T) {
 	write(saved, 1, 5000)
 	for _, size := range []int{64 << 10, 128 << 10, 256 << 10} {
 		marks := tag.NewMarks(size).Logged()
-		if restore(t, marks, saved); ended(marks, 1, wide) > 0.02 {
-			t.Errorf("in %d bytes, %.1f%% of entries look invalidated", size, 100*ended(marks, 1, wide))
+		if restore(t, marks, saved); ended(marks, wide) > 0.02 {
+			t.Errorf("in %d bytes, %.1f%% of entries look invalidated", size, 100*ended(marks, wide))
 		}
 	}
 }
