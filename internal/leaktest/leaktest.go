@@ -13,10 +13,6 @@ func Main(m *testing.M) { goleak.VerifyTestMain(m, Options()...) }
 // Options excuses the goroutines that our dependencies give no way to stop.
 func Options() []goleak.Option {
 	return []goleak.Option{
-		// Every hystrix circuit keeps these two for good.
-		goleak.IgnoreAnyFunction("github.com/afex/hystrix-go/hystrix.(*metricExchange).Monitor"),
-		goleak.IgnoreAnyFunction("github.com/afex/hystrix-go/hystrix.(*poolMetrics).Monitor"),
-
 		// A go-redis pool that could not dial tries again once a second. It
 		// notices Close only on waking, which is later than goleak waits.
 		goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"),
