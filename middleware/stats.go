@@ -20,6 +20,8 @@ type Stats struct {
 	At time.Time `json:"at"`
 	// Redis is "up", "down", or "none" if the Guard has no Redis.
 	Redis string `json:"redis"`
+	// RedisCause says in words why Redis is "down".
+	RedisCause string `json:"redis_cause,omitempty"`
 	// PendingInvalidations counts the invalidated tags that Redis has yet to take.
 	PendingInvalidations int             `json:"pending_invalidations"`
 	Memory               MemoryStats     `json:"memory"`
@@ -168,6 +170,8 @@ func (g *Guard) Stats() Stats {
 		s.Redis, s.PendingInvalidations = "down", g.core.Fleet.Pending()
 		if g.core.Fleet.Up() {
 			s.Redis = "up"
+		} else {
+			s.RedisCause = g.redisCause()
 		}
 	}
 	for _, f := range g.core.Filters() {
@@ -177,6 +181,16 @@ func (g *Guard) Stats() Stats {
 		s.Outboxes = append(s.Outboxes, OutboxStats(o))
 	}
 	return s
+}
+
+func (g *Guard) redisCause() string {
+	switch {
+	case !g.core.Link.Up():
+		return "calls to it fail or time out"
+	case !g.core.Fleet.Following():
+		return "this instance cannot keep up with, or read, its log of invalidations"
+	}
+	return "a round trip to it takes longer than Config.RedisBudget"
 }
 
 func (g *Guard) pipelineStats() []PipelineStats {

@@ -157,6 +157,7 @@ func TestRedisUnavailableIsAnAvalancheUntilItReturns(t *testing.T) {
 	redistest.Eventually(t, time.Minute, "health", healthy)
 	server.Kill()
 	redistest.Eventually(t, time.Minute, "a failure", func() bool { return !healthy() })
+	redistest.Eventually(t, time.Minute, "its cause", func() bool { return strings.Contains(diagnose().Summary, "calls to it fail") })
 	expectDiagnosis(t, diagnose(), admin.Avalanche, "Redis is unavailable")
 	server.Restart()
 	redistest.Eventually(t, time.Minute, "recovery", healthy)

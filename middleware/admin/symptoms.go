@@ -182,7 +182,7 @@ func redisUnavailable(s middleware.Stats) []finding {
 	}
 	return []finding{{Diagnosis: Diagnosis{
 		Condition: Avalanche,
-		Summary:   "Redis is unavailable, so this instance loads for itself whatever its memory lacks.",
+		Summary:   "Redis is unavailable: " + cmp.Or(s.RedisCause, "the log says why") + ". This instance loads for itself whatever its memory lacks.",
 		Remedy:    "Bring Redis back, and restart no instance. Until then, send a limit or a degrade order to each instance.",
 	}}}
 }
