@@ -159,7 +159,7 @@ func (c *call[K, V]) hit(id K, found *chain.Found, freshness core.Freshness) {
 	if freshness == core.Stale && !found.Null {
 		record = core.Record{Outcome: stats.Stale}
 	}
-	c.group.Count(c.lane, record)
+	c.record(record)
 	if freshness != core.Fresh && len(c.due) < maxParallel*max(c.group.MaxBatch, 1) && c.group.MayRefresh(c.key) {
 		c.due = append(c.due, c.newMiss(id, c.key))
 	}
@@ -175,4 +175,13 @@ func (c *call[K, V]) filtered(m *miss[K]) error {
 	return ErrNotFound
 }
 
-func (c *call[K, V]) count(o stats.Outcome) { c.group.Count(c.lane, core.Record{Outcome: o}) }
+func (c *call[K, V]) count(o stats.Outcome) { c.record(core.Record{Outcome: o}) }
+
+// record counts and traces how the search for the key in hand ended.
+func (c *call[K, V]) record(r core.Record) {
+	if c.group.Count(c.lane, r); c.group.Core.Trace.Tracer() != nil {
+		ctx, release := borrow(c.ctx) // Gin's hides the span
+		defer release()
+		c.group.Trace(ctx, c.key, r)
+	}
+}

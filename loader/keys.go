@@ -41,9 +41,9 @@ func (ks *keys[K]) build(buffer []byte, key K) ([]byte, error) {
 	b, err := ks.Append(buffer[:len(ks.prefix)], key)
 	switch {
 	case err != nil:
-		return buffer, fmt.Errorf("loader: %w", err)
+		return buffer[:len(ks.prefix)], fmt.Errorf("loader: %w", err)
 	case len(b)-len(ks.prefix) > maxKey:
-		return buffer, errLongKey
+		return buffer[:len(ks.prefix)], errLongKey
 	}
 	return b, nil
 }

@@ -32,7 +32,7 @@ func (c *call[K, V]) resolve(m *miss[K], r *Result[V]) error {
 		c.count(stats.Collapsed)
 	case len(found.Body) > c.config.MaxBody:
 		c.group.Counters.Bypass(reason.Large)
-		c.group.Count(c.lane, core.Record{Outcome: stats.Bypass, Reason: reason.Large})
+		c.record(core.Record{Outcome: stats.Bypass, Reason: reason.Large})
 	default:
 		c.countMissed(stats.Miss)
 	}

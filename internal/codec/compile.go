@@ -133,7 +133,9 @@ func list(t reflect.Type, elem *coder) coder {
 }
 
 func table(key, elem *coder) coder {
-	pair := func(t reflect.Type) (k, e reflect.Value) { return reflect.New(t.Key()).Elem(), reflect.New(t.Elem()).Elem() }
+	pair := func(t reflect.Type) (k, e reflect.Value) {
+		return reflect.New(t.Key()).Elem(), reflect.New(t.Elem()).Elem()
+	}
 	return coder{
 		nilable: true,
 		encode: func(w *writer, v reflect.Value) error {
