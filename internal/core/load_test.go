@@ -384,3 +384,19 @@ func TestCloseEndsLoadsAndStartsNoMore(t *testing.T) {
 		r.wantLoads(1)
 	})
 }
+
+func TestAnEntryInvalidatedBeforeItsLoadStartsIsNotRevalidated(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		r.ask()
+		r.finish(stored("v1"))
+		time.Sleep(time.Minute)
+		r.prepare = func() bool {
+			r.Chain.Invalidate([]tag.Tag{resultTag})
+			return true
+		}
+		r.ask()
+		if r.wantLoads(2); r.old.Load() != nil {
+			t.Error("a 304 could bring the invalidated entry back")
+		}
+	})
+}

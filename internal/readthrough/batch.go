@@ -106,6 +106,9 @@ func (b *Batch) Start(flights []*Flight, r Runner) bool {
 	for _, f := range flights {
 		f.tick = e.chain.Now()
 		f.stamp = e.chain.Stamp(f.tick, f.Tags)
+		if f.Old != nil && !e.chain.Current(f.began, f.Old.Tags) { // or a 304 would bring it back
+			f.Old = nil
+		}
 	}
 	if flights[0].done == nil {
 		return true
