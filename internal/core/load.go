@@ -99,6 +99,8 @@ func (g *Group) Load(ctx context.Context, job *Job, keys []readthrough.Key, resu
 				return true
 			case r.Kind == readthrough.Declined:
 				return false
+			case r.Kind == readthrough.Refused && errors.Is(r.Err, origin.ErrOpen) && g.Breaker.Spares(g.call(job, nil)):
+				return false // it is open for the leader's client alone
 			case r.Personal && round < maxRetries && g.StaleIfError(t.flight.Bytes, c.Now(), new(chain.Scratch)) == nil:
 				return false
 			}

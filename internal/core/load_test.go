@@ -400,3 +400,41 @@ func TestAnEntryInvalidatedBeforeItsLoadStartsIsNotRevalidated(t *testing.T) {
 		}
 	})
 }
+
+func TestRefusalOfOneClientIsNotSharedWithAnother(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		const abuser = 1
+		r.group.Breaker = new(origin.Breaker)
+		for {
+			permit, err := r.group.Breaker.Acquire(t.Context(), origin.Call{Group: "test", Client: abuser})
+			if err != nil {
+				break
+			}
+			permit.Report(origin.Failure)
+			permit.Release()
+		}
+		joined := make(chan struct{})
+		r.prepare = func() bool {
+			<-joined
+			return true
+		}
+		refused := make(chan readthrough.Result, 2)
+		for range cap(refused) { // a leader and a waiter
+			go func() {
+				job, results := r.job(), make([]readthrough.Result, 1)
+				job.Call.Client = abuser
+				r.group.Load(t.Context(), job, []readthrough.Key{theKey()}, results)
+				refused <- results[0]
+			}()
+		}
+		synctest.Wait()
+		honest := r.ask()
+		close(joined)
+		r.wantError(refused, origin.ErrOpen)
+		r.wantError(refused, origin.ErrOpen)
+		synctest.Wait()
+		r.wantLoads(1)
+		r.finish(stored("v1"))
+		r.wantBody(honest, "v1")
+	})
+}

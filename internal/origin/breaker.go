@@ -112,6 +112,13 @@ func (b *Breaker) Refusal(c Call) error {
 	return nil
 }
 
+// Spares reports whether the circuit lets c pass, though it may be open for another source.
+func (b *Breaker) Spares(c Call) bool {
+	b.lock()
+	defer b.mu.Unlock()
+	return !b.circuit.blocks(b.request(c).source())
+}
+
 // Timeout returns the time that the caller must allow a call, or 0 for no limit.
 func (b *Breaker) Timeout() time.Duration { return setting(b.given.Timeout, defaultTimeout) }
 
