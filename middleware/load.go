@@ -29,7 +29,7 @@ func (q *request) load() (other *entry.Entry) {
 	q.tick()
 
 	switch result := results[0]; {
-	case errors.Is(result.Err, readthrough.ErrCycle): // it is inside its own load, as when mounted twice
+	case result.Kind == readthrough.Refused && errors.Is(result.Err, readthrough.ErrCycle): // it is inside its own load, as when mounted twice
 		q.bypass(reason.Nested)
 	case result.Kind == readthrough.Declined && result.Err == nil:
 		l.declined()

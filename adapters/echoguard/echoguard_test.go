@@ -18,6 +18,7 @@ import (
 	"github.com/breakwater/breakwater/adapters/echoguard"
 	"github.com/breakwater/breakwater/internal/adaptertest"
 	"github.com/breakwater/breakwater/internal/leaktest"
+	"github.com/breakwater/breakwater/internal/readthrough"
 	"github.com/breakwater/breakwater/limiter"
 	"github.com/breakwater/breakwater/middleware"
 )
@@ -209,4 +210,15 @@ func TestHitAllocatesNothing(t *testing.T) {
 		return func(c *echo.Context) error { return next(c) }
 	})
 	adaptertest.WantFreeHit(t, e, "/items/1", "/bare/1")
+}
+
+func TestAHandlerThatReturnsALoadersCycleRunsOnce(t *testing.T) {
+	var runs atomic.Int32
+	e, _ := newRouter(adaptertest.New(t), func(*echo.Context) error {
+		runs.Add(1)
+		return readthrough.ErrCycle
+	})
+	if adaptertest.Want(t, e, "GET /items/1", 500, "sorry"); runs.Load() != 1 {
+		t.Errorf("the handler ran %d times", runs.Load())
+	}
 }
