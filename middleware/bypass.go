@@ -72,6 +72,7 @@ func (q *request) fail(run *httpflow.Run, err error, why reason.Reason) {
 	_, returned := errors.AsType[*httpflow.Failure](err)
 	switch {
 	case returned && run.Crashed(): // nothing stands in for a panic
+		q.Parent.Spoil()
 		q.w.Mark(statusBypass[why], run.FieldsAtPanic()...)
 		q.finish(run)
 	case q.substitute(err):
@@ -84,6 +85,7 @@ func (q *request) fail(run *httpflow.Run, err error, why reason.Reason) {
 		if q.w.Mark(q.uncached(cmp.Or(why, run.Reason)), run.Response.Fields...); !run.Verdict.MayBePersonal() {
 			q.record.Outcome = stats.Failed
 		}
+		q.Parent.Spoil()
 		q.w.SendResponse(run.Response)
 		q.finish(run)
 	}

@@ -73,6 +73,9 @@ func (q *request) existsRemotely() bool {
 }
 
 func (q *request) filtered() bool {
+	if q.Parent != nil {
+		q.Parent.UseTags(q.Group.Exists.AppendTags(nil, q.Params(q.p.existsParam, nil)...), nil)
+	}
 	return q.allowMiss() && q.refuse(stats.Filtered, Problem{Status: http.StatusNotFound, Detail: "There is no such resource."})
 }
 

@@ -9,7 +9,6 @@ import (
 	"github.com/breakwater/breakwater/breaker"
 	"github.com/breakwater/breakwater/internal/capture"
 	"github.com/breakwater/breakwater/internal/core"
-	"github.com/breakwater/breakwater/internal/entry"
 	"github.com/breakwater/breakwater/internal/httpflow"
 	"github.com/breakwater/breakwater/internal/readthrough"
 	"github.com/breakwater/breakwater/internal/stats"
@@ -44,6 +43,7 @@ func (q *request) shareFailure(result readthrough.Result) {
 		q.unavailable(result.Err)
 	default:
 		q.record.Outcome = stats.Failed
+		q.Parent.Spoil()
 		q.w.Mark(statusCollapsed, e.Fields...)
 		q.w.SendResponse(capture.Response{Status: e.Status, Body: e.Body})
 		if f, ok := errors.AsType[*httpflow.Failure](result.Err); ok && f.Result.Err != nil {
@@ -84,7 +84,7 @@ func (q *request) fallBack(cause error) bool {
 		return false
 	}
 	q.record.Outcome = stats.Fallback
-	q.Parent.UseTags(nil, new(entry.Deadlines)) // nothing built from it may be stored
+	q.Parent.Spoil()
 	q.w.Mark(httpflow.Status("detail=fallback"))
 	q.w.Header().Set("Cache-Control", "no-store")
 	q.p.fallback.ServeHTTP(q.w.ResponseWriter, q.WithPathValues(causeKey{}, cause))

@@ -41,6 +41,7 @@ func (q *request) refuse(outcome stats.Outcome, problem Problem) bool {
 
 // refuseFor also says when to come back: never too early, and never at once.
 func (q *request) refuseFor(wait time.Duration, outcome stats.Outcome, problem Problem) bool {
+	q.Parent.Spoil()
 	q.w.SetNumber("Retry-After", max(1, int64((wait+time.Second-1)/time.Second)))
 	return q.refuse(outcome, problem)
 }

@@ -198,6 +198,9 @@ func (a *Attempt) forAll(r readthrough.Result) []readthrough.Result {
 func (a *Attempt) deliver(results []readthrough.Result) {
 	composite := a.parts.bound(results, a.group.Core)
 	if len(a.Flights) > 0 {
+		if results[0].Kind == readthrough.Private {
+			a.passOn()
+		}
 		a.batch.Finish(a.Flights, results, composite)
 	}
 	if a.done != nil {

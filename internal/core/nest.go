@@ -91,6 +91,7 @@ type parts struct {
 	mu        sync.Mutex // guards the rest
 	tags      map[tag.Tag]struct{}
 	deadlines *entry.Deadlines // the earliest of each; nil until a part has some
+	private   bool             // the result has no entry to carry them
 }
 
 // Use notes that the attempt, which may be nil, has read e. Stale says that e
@@ -106,19 +107,23 @@ func (a *Attempt) Use(e *entry.Entry, stale bool) {
 	a.UseTags(e.Tags, &d)
 }
 
+// Spoil keeps the result of the attempt, which may be nil, from being stored: one
+// of its parts could not be had.
+func (a *Attempt) Spoil() { a.UseTags(nil, new(entry.Deadlines)) }
+
 // UseTags is Use for what has no entry. Nil deadlines set no bound, and zero
 // ones keep the attempt's result from being stored.
 func (a *Attempt) UseTags(tags []tag.Tag, d *entry.Deadlines) {
 	if a == nil {
 		return
 	}
-	if len(a.Flights) == 0 { // it stores nothing, but what encloses it may
-		a.job.Parent.UseTags(tags, d)
-		return
-	}
 	p := &a.parts
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if len(a.Flights) == 0 || p.private { // it stores nothing, but what encloses it may
+		a.job.Parent.UseTags(tags, d)
+		return
+	}
 	if p.tags == nil {
 		p.tags = map[tag.Tag]struct{}{}
 	}
@@ -136,6 +141,16 @@ func (a *Attempt) UseTags(tags []tag.Tag, d *entry.Deadlines) {
 	}
 }
 
+// passOn gives what encloses a Private load that load's tags and parts, those to come too.
+func (a *Attempt) passOn() {
+	p := &a.parts
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.private = true
+	a.job.Parent.UseTags(a.Flights[0].Tags, nil)
+	a.job.Parent.UseTags(slices.Collect(maps.Keys(p.tags)), p.deadlines)
+}
+
 // bound applies the parts to results, and reports whether there were any.
 func (p *parts) bound(results []readthrough.Result, c *Core) (composite bool) {
 	p.mu.Lock()
@@ -149,11 +164,13 @@ func (p *parts) bound(results []readthrough.Result, c *Core) (composite bool) {
 		if r.Kind != readthrough.Stored && r.Kind != readthrough.Shared {
 			continue
 		}
-		e.Tags = slices.AppendSeq(slices.Clip(e.Tags), maps.Keys(p.tags))
+		e.Tags = slices.AppendSeq(slices.Clone(e.Tags), maps.Keys(p.tags)) // they may be the flight's
 		slices.Sort(e.Tags)
 		e.Tags = slices.Compact(e.Tags)
 		if p.deadlines != nil {
+			window := e.Revalidate - e.Fresh
 			shorten(&e.Deadlines, p.deadlines)
+			e.Revalidate = min(e.Revalidate, e.Fresh+window)
 		}
 		if len(p.tags) > maxPartTags { // some were left out, so nothing may rely on them
 			e.Deadlines, r.NoLateJoin = entry.Deadlines{Born: e.Born}, true

@@ -1,0 +1,43 @@
+package core
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/breakwater/breakwater/internal/entry"
+	"github.com/breakwater/breakwater/internal/readthrough"
+	"github.com/breakwater/breakwater/internal/tag"
+)
+
+// builtFrom returns the entry that a load stores after use has named its parts.
+func (r *rig) builtFrom(result readthrough.Result, use func(*Attempt)) *entry.Entry {
+	a := r.group.newAttempt(r.t.Context(), r.job(), nil, make([]*readthrough.Flight, 1))
+	use(a)
+	a.parts.bound([]readthrough.Result{result}, r.Core)
+	return result.Entry
+}
+
+func TestPartsLeaveTheTagsOfTheFlightAsTheyAre(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		result, ofFlight := stored("v1"), []tag.Tag{2, 1, 1}
+		result.Entry.Tags = ofFlight
+		r.builtFrom(result, func(a *Attempt) { a.UseTags(nil, nil) })
+		if !slices.Equal(ofFlight, []tag.Tag{2, 1, 1}) {
+			t.Errorf("the tags that waiters read became %v", ofFlight)
+		}
+	})
+}
+
+func TestAStalePartDoesNotLengthenTheTimeThatAnEntryIsServedStale(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		for _, window := range []time.Duration{0, 5 * time.Second} {
+			result := stored("v1")
+			result.Entry.Revalidate += window.Milliseconds()
+			e := r.builtFrom(result, func(a *Attempt) { a.Use(stored("part").Entry, true) })
+			if got := time.Duration(e.Revalidate-r.Now()) * time.Millisecond; got != window {
+				t.Errorf("it is served for %v; want %v", got, window)
+			}
+		}
+	})
+}
