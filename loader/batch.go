@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"iter"
 	"slices"
 	"sync/atomic"
 
@@ -30,18 +29,16 @@ type fetch[K comparable, V any] struct {
 	redisSlow, originSlow atomic.Bool
 }
 
-// load yields the misses in batches, each once it has its results.
-func (c *call[K, V]) load(misses []*miss[K]) iter.Seq[[]*miss[K]] {
-	return func(yield func([]*miss[K]) bool) {
-		ctx, release := borrow(c.ctx)
-		defer release()
-		f := &fetch[K, V]{Loader: c.Loader, ctx: ctx, parent: c.parent}
-		for _, class := range [...]origin.Class{origin.Normal, origin.Low} {
-			ofClass := filter(misses, func(m *miss[K]) bool { return m.class == class })
-			for batch := range slices.Chunk(ofClass, c.config.MaxBatch) {
-				if f.batch(batch); !yield(batch) {
-					return
-				}
+// load passes on the misses in batches, each once it has its results, until next returns false.
+func (c *call[K, V]) load(misses []*miss[K], next func([]*miss[K]) bool) {
+	ctx, release := borrow(c.ctx)
+	defer release()
+	f := &fetch[K, V]{Loader: c.Loader, ctx: ctx, parent: c.parent}
+	for _, class := range [...]origin.Class{origin.Normal, origin.Low} {
+		ofClass := filter(misses, func(m *miss[K]) bool { return m.class == class })
+		for batch := range slices.Chunk(ofClass, c.config.MaxBatch) {
+			if f.batch(batch); !next(batch) {
+				return
 			}
 		}
 	}

@@ -48,10 +48,8 @@ func (l *Loader[K, V]) get(ctx context.Context, key K, r *Result[V]) error {
 	if m == nil {
 		return err
 	}
-	for range c.load([]*miss[K]{m}) {
-		err = c.resolve(m, r)
-	}
-	return err
+	c.load([]*miss[K]{m}, func([]*miss[K]) bool { return true })
+	return c.resolve(m, r)
 }
 
 func (l *Loader[K, V]) getMany(ctx context.Context, keys []K, found func(K, Result[V])) (failure error) {
@@ -80,16 +78,14 @@ func (l *Loader[K, V]) getMany(ctx context.Context, keys []K, found func(K, Resu
 	if failure != nil || misses == nil {
 		return failure
 	}
-	for batch := range c.load(misses) {
+	c.load(misses, func(batch []*miss[K]) bool {
 		for _, m := range batch {
 			var r Result[V]
 			err := c.resolve(m, &r)
 			note(m.id, r, err)
 		}
-		if failure != nil {
-			break
-		}
-	}
+		return failure == nil
+	})
 	return failure
 }
 
