@@ -7,6 +7,9 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+
+	"github.com/breakwater/breakwater/breaker"
+	"github.com/breakwater/breakwater/middleware"
 )
 
 const (
@@ -93,6 +96,8 @@ func explain(err error) (status int, message string) {
 		return http.StatusConflict, err.Error()
 	case errors.Is(err, errNoUser):
 		return http.StatusUnauthorized, err.Error()
+	case errors.Is(err, breaker.ErrOpen), errors.Is(err, breaker.ErrBusy), errors.Is(err, breaker.ErrTimeout), errors.Is(err, middleware.ErrDegraded):
+		return http.StatusServiceUnavailable, "the shop is busy; try again in a moment"
 	}
 	slog.Error("a request failed", "error", err)
 	return http.StatusInternalServerError, "something went wrong"

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"encoding/json"
 	"errors"
 	"iter"
 	"net/url"
@@ -32,7 +33,17 @@ CREATE TABLE IF NOT EXISTS orders (
 	product_id INTEGER NOT NULL,
 	quantity   INTEGER NOT NULL
 );
-CREATE INDEX IF NOT EXISTS orders_by_user ON orders (user);`
+CREATE INDEX IF NOT EXISTS orders_by_user ON orders (user);
+CREATE TABLE IF NOT EXISTS users (
+	name      TEXT PRIMARY KEY,
+	suspended INTEGER NOT NULL DEFAULT 0
+);
+CREATE TABLE IF NOT EXISTS cart_lines (
+	user       TEXT NOT NULL,
+	product_id INTEGER NOT NULL,
+	quantity   INTEGER NOT NULL,
+	PRIMARY KEY (user, product_id)
+);`
 
 // seed fills a table that has never had a row.
 const seed = `
@@ -52,6 +63,7 @@ func addOutbox(tx *sql.Tx) error {
 		outbox.Watch{Table: "products", Tags: []string{"product:{id}"}, Columns: []string{"name", "price_cents"}},
 		// Pages shift only when a product comes or goes.
 		outbox.Watch{Table: "products", Tags: []string{"listing"}, Columns: []string{"id"}},
+		outbox.Watch{Table: "users", Tags: []string{"user:{name}"}},
 	)
 	if err != nil {
 		return err
@@ -129,6 +141,20 @@ func (db *database) products(ctx context.Context, after, limit int64) (page, err
 	return collect(rows, func(p *product) error { return rows.Scan(&p.ID, &p.Name, &p.PriceCents) })
 }
 
+func (db *database) productsByID(ctx context.Context, ids []int64) (map[int64]product, error) {
+	list, _ := json.Marshal(ids) // numbers always can be
+	rows, err := db.QueryContext(ctx, `SELECT id, name, price_cents FROM products WHERE id IN (SELECT value FROM json_each(?))`, string(list))
+	if err != nil {
+		return nil, err
+	}
+	all, err := collect(rows, func(p *product) error { return rows.Scan(&p.ID, &p.Name, &p.PriceCents) })
+	found := make(map[int64]product, len(all))
+	for _, p := range all {
+		found[p.ID] = p
+	}
+	return found, err
+}
+
 func (db *database) insertProduct(ctx context.Context, in productInput) (product, error) {
 	result, err := db.ExecContext(ctx, `INSERT INTO products (name, price_cents) VALUES (?, ?)`, in.Name, in.PriceCents)
 	if err != nil {
@@ -151,6 +177,25 @@ func (db *database) stock(ctx context.Context, id int64) (stock, error) {
 	s := stock{ProductID: id}
 	err := db.QueryRowContext(ctx, `SELECT stock FROM products WHERE id = ?`, id).Scan(&s.Available)
 	return s, missing(err)
+}
+
+// user knows every name but a suspended user's, for which it returns sql.ErrNoRows.
+func (db *database) user(ctx context.Context, name string) (u user, err error) {
+	err = db.QueryRowContext(ctx, `SELECT ?1 WHERE NOT EXISTS (SELECT * FROM users WHERE name = ?1 AND suspended)`, name).Scan(&u.Name)
+	return u, err
+}
+
+func (db *database) cartLines(ctx context.Context, user string) ([]cartLine, error) {
+	rows, err := db.QueryContext(ctx, `SELECT product_id, quantity FROM cart_lines WHERE user = ? AND quantity > 0 ORDER BY product_id`, user)
+	if err != nil {
+		return nil, err
+	}
+	return collect(rows, func(l *cartLine) error { return rows.Scan(&l.ProductID, &l.Quantity) })
+}
+
+func (db *database) setCartLine(ctx context.Context, user string, line cartLine) error {
+	_, err := db.ExecContext(ctx, `REPLACE INTO cart_lines VALUES (?, ?, ?)`, user, line.ProductID, line.Quantity)
+	return err
 }
 
 // orders returns the user's latest orders.

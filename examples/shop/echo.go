@@ -28,6 +28,10 @@ func echoRouter(s *shop) http.Handler {
 	orders := router.Group("/me/orders", h.requireUser, echoguard.Middleware(s.orders))
 	orders.GET("", h.listOrders)
 	orders.POST("", h.placeOrder)
+
+	cart := router.Group("/me/cart", h.requireUser, echoguard.Middleware(s.cart))
+	cart.GET("", h.showCart)
+	cart.POST("", h.changeCart)
 	return router
 }
 
@@ -92,9 +96,24 @@ func (h echoHandlers) placeOrder(c *echo.Context) error {
 	return h.reply(c, http.StatusCreated, order, err)
 }
 
-func (echoHandlers) requireUser(next echo.HandlerFunc) echo.HandlerFunc {
+func (h echoHandlers) showCart(c *echo.Context) error {
+	cart, err := h.cartOf(c.Request().Context(), userOf(c.Request()))
+	c.Response().Header().Set("Cache-Control", "private")
+	return h.reply(c, http.StatusOK, cart, err)
+}
+
+func (h echoHandlers) changeCart(c *echo.Context) error {
+	var in cartLine
+	if err := c.Bind(&in); err != nil {
+		return err
+	}
+	cart, err := h.putInCart(c.Request().Context(), userOf(c.Request()), in)
+	return h.reply(c, http.StatusOK, cart, err)
+}
+
+func (h echoHandlers) requireUser(next echo.HandlerFunc) echo.HandlerFunc {
 	return func(c *echo.Context) error {
-		r, err := authenticate(c.Response(), c.Request())
+		r, err := h.authenticate(c.Response(), c.Request())
 		if err != nil {
 			return echo.NewHTTPError(explain(err))
 		}

@@ -28,6 +28,10 @@ func ginRouter(s *shop) http.Handler {
 	orders := router.Group("/me/orders", h.requireUser, ginguard.Middleware(s.orders))
 	orders.GET("", h.listOrders)
 	orders.POST("", h.placeOrder)
+
+	cart := router.Group("/me/cart", h.requireUser, ginguard.Middleware(s.cart))
+	cart.GET("", h.showCart)
+	cart.POST("", h.changeCart)
 	return router
 }
 
@@ -93,8 +97,23 @@ func (h ginHandlers) placeOrder(c *gin.Context) {
 	h.reply(c, http.StatusCreated, order, err)
 }
 
+func (h ginHandlers) showCart(c *gin.Context) {
+	cart, err := h.cartOf(c.Request.Context(), userOf(c.Request))
+	c.Header("Cache-Control", "private")
+	h.reply(c, http.StatusOK, cart, err)
+}
+
+func (h ginHandlers) changeCart(c *gin.Context) {
+	var in cartLine
+	if c.BindJSON(&in) != nil {
+		return
+	}
+	cart, err := h.putInCart(c.Request.Context(), userOf(c.Request), in)
+	h.reply(c, http.StatusOK, cart, err)
+}
+
 func (h ginHandlers) requireUser(c *gin.Context) {
-	r, err := authenticate(c.Writer, c.Request)
+	r, err := h.authenticate(c.Writer, c.Request)
 	if err != nil {
 		h.fail(c, err)
 		return

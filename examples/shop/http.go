@@ -26,6 +26,10 @@ func httpRouter(s *shop) http.Handler {
 	orders := httpguard.Middleware(s.orders)
 	mux.Handle("GET /me/orders", h.requireUser(orders(http.HandlerFunc(h.listOrders))))
 	mux.Handle("POST /me/orders", h.requireUser(orders(http.HandlerFunc(h.placeOrder))))
+
+	cart := httpguard.Middleware(s.cart)
+	mux.Handle("GET /me/cart", h.requireUser(cart(http.HandlerFunc(h.showCart))))
+	mux.Handle("POST /me/cart", h.requireUser(cart(http.HandlerFunc(h.changeCart))))
 	return mux
 }
 
@@ -92,9 +96,24 @@ func (h httpHandlers) placeOrder(w http.ResponseWriter, r *http.Request) {
 	h.reply(w, http.StatusCreated, order, err)
 }
 
+func (h httpHandlers) showCart(w http.ResponseWriter, r *http.Request) {
+	cart, err := h.cartOf(r.Context(), userOf(r))
+	w.Header().Set("Cache-Control", "private")
+	h.reply(w, http.StatusOK, cart, err)
+}
+
+func (h httpHandlers) changeCart(w http.ResponseWriter, r *http.Request) {
+	var in cartLine
+	if !h.bind(w, r, &in) {
+		return
+	}
+	cart, err := h.putInCart(r.Context(), userOf(r), in)
+	h.reply(w, http.StatusOK, cart, err)
+}
+
 func (h httpHandlers) requireUser(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		r, err := authenticate(w, r)
+		r, err := h.authenticate(w, r)
 		if err != nil {
 			h.fail(w, err)
 			return

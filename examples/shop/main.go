@@ -35,6 +35,7 @@ Try these, and watch the Cache-Status header:
   curl -i %[1]s/products/999999  # 404, from the existence filter
   curl -i %[1]s/products/42 -X PUT -H 'Content-Type: application/json' -d '{"name":"Anchor","price_cents":1999}'
   curl -i %[1]s/me/orders -H 'Authorization: Bearer alice'
+  curl -i %[1]s/me/cart -H 'Authorization: Bearer alice' -H 'Content-Type: application/json' -d '{"product_id":42,"quantity":2}'
 `
 
 func main() { serve.Main(run) }

@@ -7,17 +7,22 @@ import (
 
 	"github.com/breakwater/breakwater/breaker"
 	"github.com/breakwater/breakwater/limiter"
+	"github.com/breakwater/breakwater/loader"
 	"github.com/breakwater/breakwater/middleware"
 	"github.com/breakwater/breakwater/store/filter"
 	"github.com/breakwater/breakwater/store/outbox"
 )
 
-// A shop is the application: its data, and one pipeline for each group of routes.
+// A shop is the application: its data, one pipeline for each group of routes,
+// and loaders for the rows that personal pages are built from.
 type shop struct {
 	db  *database
 	ids *filter.Filter // of the products that exist
 
-	product, listing, stock, orders *middleware.Pipeline
+	product, listing, stock, orders, cart *middleware.Pipeline
+
+	products *loader.Loader[int64, product]
+	users    *loader.Loader[string, user]
 }
 
 func newShop(db *database, guard *middleware.Guard, limits []limiter.Rule) (*shop, error) {
@@ -39,6 +44,12 @@ func newShop(db *database, guard *middleware.Guard, limits []limiter.Rule) (*sho
 		missBudget = []limiter.Rule{limiter.PerIP("500-S")}
 	}
 	byID := middleware.Rules{"id": middleware.Int(1, math.MaxInt64)}
+
+	// Its entries carry the tag product:{id}, so whatever ends a product's page ends them too.
+	products, productsErr := loader.New(guard, "product", loader.Config[int64, product]{
+		LoadMany: db.productsByID, TTL: 30 * time.Minute, Exists: ids, Breaker: sqlite,
+	})
+	users, usersErr := loader.New(guard, "user", loader.Config[string, user]{Load: db.user, TTL: 5 * time.Minute, Breaker: sqlite})
 
 	// A product is read far more often than it changes, and a write invalidates it.
 	product, productErr := guard.Pipeline("products", middleware.Policy{
@@ -97,8 +108,19 @@ func newShop(db *database, guard *middleware.Guard, limits []limiter.Rule) (*sho
 		Cache:   &middleware.Cache{TTL: time.Minute, Partition: userOf},
 	})
 
-	if err := cmp.Or(productErr, listingErr, stockErr, ordersErr); err != nil {
+	// A cart names no tags: it takes those of the products that it is built from.
+	cart, cartErr := guard.Pipeline("cart", middleware.Policy{
+		Params:  middleware.Params{Body: middleware.JSON[cartLine]()},
+		Limits:  limits,
+		Breaker: sqlite,
+		Cache:   &middleware.Cache{TTL: 10 * time.Minute, Partition: userOf},
+	})
+
+	if err := cmp.Or(productsErr, usersErr, productErr, listingErr, stockErr, ordersErr, cartErr); err != nil {
 		return nil, err
 	}
-	return &shop{db: db, ids: ids, product: product, listing: listing, stock: stock, orders: orders}, nil
+	return &shop{
+		db: db, ids: ids, products: products, users: users,
+		product: product, listing: listing, stock: stock, orders: orders, cart: cart,
+	}, nil
 }

@@ -116,6 +116,22 @@ func TestEveryFrameworkServesTheSameShop(t *testing.T) {
 				s.Get("/me/orders", bob).Want(t, 200, "[]")
 				s.Get("/me/orders").Want(t, 401, "Bearer")
 			})
+			t.Run("a cart changes with the products that it shows", func(t *testing.T) {
+				const alice, bob = "Authorization: Bearer alice", "Authorization: Bearer bob"
+				s.Get("/me/cart", alice).Want(t, 200, `"items":[]`)
+				s.Do("POST", "/me/cart", `{"product_id":300,"quantity":2}`, alice).Want(t, 200, `"total_cents":398`)
+				s.Do("POST", "/me/cart", `{"product_id":301,"quantity":1}`, bob).Want(t, 200, "Product 301")
+				s.Do("POST", "/me/cart", `{"product_id":999999,"quantity":1}`, bob).Want(t, 404, "no such product")
+				s.Get("/me/cart", alice).Want(t, 200, "Product 300").WantHit(t, false)
+				s.Get("/me/cart", alice).Want(t, 200, "Product 300").WantHit(t, true)
+				s.Get("/me/cart", bob).Want(t, 200, "Product 301")
+				s.Do("PUT", "/products/300", anchor).Want(t, 200, "")
+				s.Get("/me/cart", alice).Want(t, 200, `"total_cents":3998`)
+				s.Get("/me/cart", bob).Want(t, 200, "Product 301").WantHit(t, true)
+				s.Do("DELETE", "/products/301", "").Want(t, 204, "")
+				s.Get("/me/cart", bob).Want(t, 200, `"items":[]`)
+				s.Get(s.AdminURL+"/metrics").Want(t, 200, `breakwater_requests_total{outcome="miss",pipeline="user"} 2`)
+			})
 			t.Run("an operator with the token invalidates", func(t *testing.T) {
 				s.Do("POST", s.AdminURL+"/invalidate", `{"tags":["product:42"]}`).Want(t, 401, "")
 				s.Get("/products/42").WantHit(t, true)
