@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/breakwater/breakwater/breaker"
+	"github.com/breakwater/breakwater/loader"
 	"github.com/breakwater/breakwater/middleware"
 	"github.com/breakwater/breakwater/store/filter"
 	"github.com/breakwater/breakwater/store/outbox"
@@ -76,9 +77,11 @@ func TestEverySettingIsDocumented(t *testing.T) {
 		reflect.TypeFor[middleware.Config](), reflect.TypeFor[middleware.Policy](), reflect.TypeFor[middleware.Cache](),
 		reflect.TypeFor[middleware.Warmup](), reflect.TypeFor[breaker.Config](), reflect.TypeFor[filter.Config](),
 		reflect.TypeFor[redisbloom.Config](),
+		reflect.TypeFor[loader.Config[int, int]](),
 		reflect.TypeFor[outbox.Config](), reflect.TypeFor[outbox.Watch](),
 	} {
-		_, section, _ := strings.Cut(page, "## "+settings.String()+"\n")
+		name, _, _ := strings.Cut(settings.String(), "[")
+		_, section, _ := strings.Cut(page, "## "+name+"\n")
 		section, _, _ = strings.Cut(section, "\n## ")
 		for field := range settings.Fields() {
 			if !strings.Contains(section, "| `"+field.Name+"` |") {
