@@ -3,6 +3,7 @@ package breaker
 import (
 	"time"
 
+	"github.com/breakwater/breakwater/internal/clientip"
 	"github.com/breakwater/breakwater/internal/origin"
 )
 
@@ -100,14 +101,21 @@ type Stats struct {
 	// FleetMaxConcurrent, so the fleet may exceed it.
 	Unleased bool `json:"unleased,omitempty"`
 
-	// RefusedGroup is the pipeline or loader, and RefusedClient a hash of the
-	// client, that has had most of the last ten seconds' refusals, if one
-	// clearly has.
-	RefusedGroup  string `json:"refused_group,omitempty"`
-	RefusedClient uint64 `json:"refused_client,omitempty,string"`
+	// RefusedPipeline is the pipeline or loader, and RefusedClient the address,
+	// that has had most of the last ten seconds' refusals, if one clearly has.
+	RefusedPipeline string `json:"refused_pipeline,omitempty"`
+	RefusedClient   string `json:"refused_client,omitempty"`
 }
 
 // Stats returns the present state. Reading it changes nothing.
 func (b *Breaker) Stats() Stats {
-	return Stats((*origin.Breaker)(b).Stats())
+	s := (*origin.Breaker)(b).Stats()
+	stats := Stats{
+		Open: s.Open, Running: s.Running, Queued: s.Queued, Capacity: s.Capacity,
+		CappedBy: s.CappedBy, Unleased: s.Unleased, RefusedPipeline: s.RefusedGroup,
+	}
+	if s.RefusedClient != 0 {
+		stats.RefusedClient = clientip.Key(s.RefusedClient).String()
+	}
+	return stats
 }

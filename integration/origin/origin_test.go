@@ -97,7 +97,7 @@ func TestSlowSearchesLeaveSlotsForTheOthers(t *testing.T) {
 				a.senders.Wait()
 				others.want(t, 0.99)
 				searches.want(t, 0.2)
-				if s := a.breaker.Stats(); s.RefusedGroup == "" || (s.RefusedClient == 0) != (name == "many clients") {
+				if s := a.breaker.Stats(); s.RefusedPipeline == "" || (s.RefusedClient == "") != (name == "many clients") {
 					t.Errorf("%+v", s)
 				}
 			})

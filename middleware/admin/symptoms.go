@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/breakwater/breakwater/internal/clientip"
 	"github.com/breakwater/breakwater/middleware"
 )
 
@@ -82,12 +81,12 @@ func (w window) topClient() string {
 // refusals is a sentence on the breaker, if this pipeline is the one that it refuses most.
 func (w window) refusals() string {
 	b := w.Breaker
-	if b == nil || b.RefusedGroup != w.Name {
+	if b == nil || b.RefusedPipeline != w.Name {
 		return ""
 	}
 	text := " The breaker refuses mostly " + w.Name
-	if b.RefusedClient != 0 && !w.Loader {
-		text += ", and mostly the client " + clientip.Key(b.RefusedClient).String()
+	if b.RefusedClient != "" && !w.Loader {
+		text += ", and mostly the client " + b.RefusedClient
 	}
 	if cause := capCauses[b.CappedBy]; cause != "" {
 		text += fmt.Sprintf("; %s the cap at %d", cause, b.Capacity)

@@ -90,11 +90,11 @@ func pipelineFamilies() []family[middleware.PipelineStats] {
 		{desc("gate_unleased", "1 while Redis does not confirm the share of the fleet's cap.", "pipeline"),
 			ofBreaker(func(b *breaker.Stats, s series) { s.flag(b.Unleased) })},
 		{desc("gate_refusing_one_client", "1 while one client has most of the breaker's refusals.", "pipeline"),
-			ofBreaker(func(b *breaker.Stats, s series) { s.flag(b.RefusedClient != 0) })},
+			ofBreaker(func(b *breaker.Stats, s series) { s.flag(b.RefusedClient != "") })},
 		{desc("gate_most_refused", "1 while this pipeline has most of its breaker's refusals.", "pipeline"),
 			func(p stats, s series) {
 				if p.Breaker != nil {
-					s.flag(p.Breaker.RefusedGroup == p.Name)
+					s.flag(p.Breaker.RefusedPipeline == p.Name)
 				}
 			}},
 	}

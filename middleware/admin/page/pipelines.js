@@ -38,7 +38,7 @@ function breakerChips(breaker) {
     cap && [cap],
     breaker.unleased && ["fleet share unconfirmed", "warn"],
     [`${breaker.queued} queued`, breaker.queued ? "warn" : ""],
-    breaker.refused_group && ["breaker refuses mostly " + breaker.refused_group, "warn"],
+    breaker.refused_pipeline && ["breaker refuses mostly " + breaker.refused_pipeline, "warn"],
   ];
 }
 
