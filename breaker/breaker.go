@@ -7,7 +7,7 @@ import (
 	"github.com/breakwater/breakwater/internal/origin"
 )
 
-// The causes for which a request gets no answer from the origin. Match them
+// The causes for which a request gets no response from the origin. Match them
 // with [errors.Is].
 var (
 	// ErrOpen means that the circuit is open.
@@ -69,7 +69,7 @@ type Config struct {
 	// Default 20.
 	MinCalls int
 
-	// Pause is how long an open circuit waits before each probe. Default 5 s.
+	// Pause is how long an open circuit waits before each half-open probe. Default 5 s.
 	Pause time.Duration
 }
 

@@ -44,7 +44,7 @@ type Config[K comparable, V any] struct {
 	// StaleWhileRevalidate is how long an expired value is returned while it
 	// reloads in the background. Default: not at all.
 	StaleWhileRevalidate time.Duration
-	// StaleIfError is how long an expired value stands in for a load that fails or
+	// StaleIfError is how long an expired value is returned in place of a load that fails or
 	// is refused. Default: one more lifetime. Negative: none.
 	StaleIfError time.Duration
 	// NoEarlyRefresh stops hot values from reloading shortly before they expire.

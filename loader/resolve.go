@@ -39,7 +39,7 @@ func (c *call[K, V]) resolve(m *miss[K], r *Result[V]) error {
 	return c.use(&found, c.now >= found.Fresh && !c.config.Strict, r)
 }
 
-// substitute stands in for a load that failed or was refused: with the key's old
+// substitute replaces a load that failed or was refused: with the key's old
 // entry, or else with the fallback.
 func (c *call[K, V]) substitute(m *miss[K], r *Result[V]) (err error) {
 	cause := m.result.Err

@@ -71,7 +71,7 @@ func (q *request) fail(run *httpflow.Run, err error, why reason.Reason) {
 	run.Leave()
 	_, returned := errors.AsType[*httpflow.Failure](err)
 	switch {
-	case returned && run.Crashed(): // nothing stands in for a panic
+	case returned && run.Crashed(): // nothing replaces a panic
 		q.Parent.Spoil()
 		q.w.Mark(statusBypass[why], run.FieldsAtPanic()...)
 		q.finish(run)

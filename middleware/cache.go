@@ -21,8 +21,8 @@ type Cache struct {
 	// TTL is how long a 200, 203, 204, 301 or 308 stays fresh. Default: only
 	// responses that state their own freshness are stored.
 	TTL time.Duration
-	// NullTTL is how long a 404 or 410 does. Default 60 s, or TTL if that is shorter.
-	// Negative: none.
+	// NullTTL is how long a 404 or 410 does (negative caching). Default 60 s, or
+	// TTL if that is shorter. Negative: none.
 	NullTTL time.Duration
 	// Jitter spreads expiry over this fraction of the lifetime: either way from
 	// TTL and NullTTL, and downward from a handler's own. Default 0.1.
@@ -31,7 +31,7 @@ type Cache struct {
 	// StaleWhileRevalidate is how long an expired entry is served while it
 	// reloads in the background. Default: not at all.
 	StaleWhileRevalidate time.Duration
-	// StaleIfError is how long an expired entry stands in for an origin that
+	// StaleIfError is how long an expired entry is served in place of an origin that
 	// fails or is refused. Default: one more lifetime.
 	// Negative: none.
 	StaleIfError time.Duration
@@ -64,7 +64,7 @@ type Cache struct {
 	// IgnoreHost makes all host names share their entries.
 	IgnoreHost bool
 
-	// Public says that answers are the same for every user, so requests with
+	// Public says that responses are the same for every user, so requests with
 	// credentials share them instead of bypassing the cache.
 	Public bool
 	// Partition gives each user, or tenant, entries of their own; "" bypasses.

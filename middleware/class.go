@@ -16,7 +16,7 @@ const (
 	// write invalidates only the tags in its Cache-Tag.
 	ClassNotFound
 	// ClassFailure is like a 500: it counts against the circuit, and a stale entry or
-	// the fallback stands in for it. With neither, the client gets it as written.
+	// the fallback replaces it. With neither, the client gets it as written.
 	ClassFailure
 	// ClassRejected is like a 400: it is neither stored nor shared, and a write
 	// invalidates only the tags in its Cache-Tag.

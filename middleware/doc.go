@@ -4,13 +4,14 @@
 // [Pipeline], built from a [Policy] and mounted with the adapter for its router
 // (ginguard, echoguard, echo4guard or httpguard). A request takes this path:
 //
-//	validate → rate limit → existence filter → memory ─hit→ answer
+//	validate → rate limit → existence filter → memory ─hit→ respond
 //	                                             └miss→ join or lead the key's flight
-//	leader:  Redis ─hit→ answer
-//	           └miss→ fleet lease → circuit → gate → handler → store → answer everyone
+//	leader:  Redis ─hit→ respond
+//	           └miss→ fleet lease → circuit → gate → handler → store → respond to all
 //	any refusal or failure at the origin:  stale entry → fallback → 503 (504 on timeout)
 //
 // Authentication goes before the pipeline, because a hit skips everything after it.
+// Package loader gives a Go function the same protection, for what is not a shared GET.
 //
 // In every setting, zero means the default. Where a default can be turned off,
 // a negative value does that.

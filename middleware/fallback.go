@@ -14,7 +14,7 @@ import (
 	"github.com/breakwater/breakwater/internal/stats"
 )
 
-// Causes for which the origin gave no answer, besides those of package breaker.
+// Causes for which the origin gave no response, besides those of package breaker.
 // Match them with errors.Is.
 var (
 	// ErrDegraded means that [Guard.Degrade] has closed the pipeline's origin.

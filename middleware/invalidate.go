@@ -44,7 +44,7 @@ func (g *Guard) InvalidatePaths(ctx context.Context, paths ...string) error {
 }
 
 // InvalidatePipelines is [Guard.Invalidate] for all the entries of the named
-// pipelines, which this instance need not have.
+// pipelines or loaders, which this instance need not have.
 func (g *Guard) InvalidatePipelines(ctx context.Context, names ...string) error {
 	hashed := make([]tag.Tag, len(names))
 	for i, name := range names {

@@ -31,7 +31,7 @@ func (g *Guard) Limit(ctx context.Context, pipeline string, limit Limit, d time.
 	return g.core.Limit(ctx, pipeline, core.Limit(limit), d)
 }
 
-// Degrade closes a pipeline's origin for the given time, on every instance.
+// Degrade closes a pipeline's or loader's origin for the given time, on every instance.
 // Reads get what is cached, however stale its policy allows, then the fallback,
 // then 503; writes get 503. A duration of zero opens the origin again. The
 // error may wrap [ErrPending].

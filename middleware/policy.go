@@ -25,9 +25,9 @@ type Policy struct {
 	// MissBudget limits only the reads that find nothing or run the handler, so
 	// that a scanner is cut off while its hits, and other clients, go on.
 	MissBudget []limiter.Rule
-	// Exists answers 404 to reads of ids that are known not to exist.
+	// Exists responds 404 to reads of ids that are known not to exist.
 	Exists Existence
-	// Cache stores answers and shares loads.
+	// Cache stores responses and shares loads (singleflight).
 	Cache *Cache
 	// Invalidates lists tags that a write invalidates and that entries do not carry,
 	// such as that of a listing in another pipeline. They are written like
@@ -38,16 +38,16 @@ type Policy struct {
 	// buffered, and must not change its arguments. A panic counts as [ClassFailure].
 	Classify func(status int, header http.Header, body []byte) Class
 
-	// Breaker bounds the handlers and holds their circuit. Give the same one to
+	// Breaker is the bulkhead and circuit for the handlers. Give the same one to
 	// the groups that share a database. With a Cache or a Fallback, the default is
 	// a Breaker of the pipeline's own, with default settings.
 	Breaker *breaker.Breaker
 	// Priority ranks the groups that share a Breaker: when it is full, the higher go
 	// first. Default 0; it may be negative.
 	Priority int
-	// Fallback answers a read when the origin is refused or fails and there is no
+	// Fallback responds to a read when the origin is refused or fails and there is no
 	// stale entry. [Cause] tells it why, and PathValue works on every framework,
-	// in canonical form where there is a rule. It never answers a write.
+	// in canonical form where there is a rule. It never responds to a write.
 	Fallback http.Handler
 
 	// MaxRequestBody is how many bytes of a request's body are read before the

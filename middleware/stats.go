@@ -68,14 +68,14 @@ type PipelineStats struct {
 	//	stale        an expired entry, while it reloads or in place of a failure
 	//	collapsed    another request's load
 	//	miss         its own load
-	//	bypass       the handler's answer, past the cache
+	//	bypass       the handler's response, past the cache
 	//	write        an unsafe method
-	//	passed       the handler's answer, in a policy without a cache
+	//	passed       the handler's response, in a policy without a cache
 	//	failed       a read whose handler's error reached the client, or a panic
 	//	invalid      refused by Params
-	//	limited      refused by Limits or MissBudget
+	//	limited      refused by Limits, MissBudget or Guard.Limit
 	//	filtered     refused by Exists
-	//	fallback     answered by Fallback
+	//	fallback     served by Fallback
 	//	unavailable  refused with 503 or 504
 	//	canceled     the client left while it waited
 	Requests map[string]uint64 `json:"requests"`
@@ -269,7 +269,8 @@ func histogram(h *stats.Histogram) Histogram {
 // HotKey is an entry under heavy traffic on this instance.
 type HotKey struct {
 	Pipeline string `json:"pipeline"`
-	// URL is the host, path and counted query. It is a client's text.
+	// URL is the host, path and counted query, or a loader's tag for the key, such
+	// as "product:42". It is a client's text.
 	URL string `json:"url"`
 	// Rate is the hits per second, averaged over the last ten seconds or so.
 	Rate float64 `json:"rate"`

@@ -40,7 +40,7 @@ type Warmup struct {
 type WarmupResult struct {
 	Total int `json:"total"`
 	Done  int `json:"done"`
-	// Failed counts those of Done that answered 400 or above, and Failures describes the first ten.
+	// Failed counts those of Done that got 400 or above, and Failures describes the first ten.
 	Failed   int      `json:"failed"`
 	Failures []string `json:"failures,omitempty"`
 }

@@ -9,7 +9,7 @@
 // A returned error with 404 or 410 becomes a null entry, and is returned again for
 // each request that hits it. Other errors are returned to every request that
 // shared the load. One that carries no status counts as a failure, for which a
-// stale entry or the fallback may stand in, before the HTTPErrorHandler can make
+// stale entry or the fallback may be served, before the HTTPErrorHandler can make
 // a 404 of it: give "not found" its status.
 package echoguard
 

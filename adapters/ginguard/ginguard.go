@@ -8,7 +8,7 @@
 //
 // A response is never stored if c.Errors grew, or if the chain was aborted with
 // anything but a 404 or 410. A c.Error without a status counts as a failure, for
-// which a stale entry or the fallback may stand in, before error middleware can
+// which a stale entry or the fallback may be served, before error middleware can
 // make a 404 of it: give "not found" its status.
 package ginguard
 
@@ -68,7 +68,7 @@ func run(c *gin.Context, w *writer, r *http.Request) adapter.Result {
 	result := adapter.Result{Written: w.Written(), Aborted: c.IsAborted() || outerWriter.Written() && !written && !w.Written()}
 	if len(c.Errors) > known {
 		result.Err, result.Status = raised(slices.Clone(c.Errors[known:])), w.status
-		c.Errors = c.Errors[:known] // until Raise: a stale entry may stand in
+		c.Errors = c.Errors[:known] // until Raise: a stale entry may be served
 	} else if w.status != 0 {
 		w.WriteHeaderNow()
 	}

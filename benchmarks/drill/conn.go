@@ -10,9 +10,9 @@ import (
 	"time"
 )
 
-// A reply is what the drill needs to know of an HTTP answer.
+// A reply is what the drill needs to know of an HTTP response.
 type reply struct {
-	status     int // zero if there was no answer in time
+	status     int // zero if there was no response in time
 	hit, stale bool
 	product    int   // the id in the body
 	loaded     int64 // when the origin read it, in Unix microseconds
@@ -95,7 +95,7 @@ func (c *conn) get(id int, header string, deadline time.Time) (reply, error) {
 	return readReply(c.in)
 }
 
-// readReply reads an answer as net/http writes a small one: with canonical
+// readReply reads a response as net/http writes a small one: with canonical
 // header names and a Content-Length. It does not allocate.
 func readReply(in *bufio.Reader) (r reply, err error) {
 	line, err := in.ReadSlice('\n')

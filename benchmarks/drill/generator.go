@@ -17,7 +17,7 @@ const (
 	warmers        = poolSize / 2
 )
 
-// A sample is a request and how it went. One without an answer has the timeout as its latency.
+// A sample is a request and how it went. One without a response has the timeout as its latency.
 type sample struct {
 	request
 	reply
@@ -30,7 +30,7 @@ func (s sample) failed() bool {
 	return s.status == 0 || s.status == http.StatusTooManyRequests || s.status >= 500
 }
 
-// right reports whether the answer is the product asked for, or a 404 for a missing one.
+// right reports whether the response is the product asked for, or a 404 for a missing one.
 func (s sample) right() bool {
 	if s.kind == missing {
 		return s.status == http.StatusNotFound
@@ -61,7 +61,7 @@ func (g *generator) pool(request int) *pool {
 	return g.pools[(request+request/len(g.pools))%len(g.pools)]
 }
 
-// offer sends each request at its time, whether or not earlier ones have been answered.
+// offer sends each request at its time, whether or not earlier ones have had a response.
 func (g *generator) offer(ctx context.Context, start time.Time, requests []request) []sample {
 	samples := make([]sample, len(requests))
 	var sending sync.WaitGroup
@@ -98,7 +98,7 @@ func (g *generator) send(p *pool, s *sample, due time.Time) {
 	}
 }
 
-// warm asks every instance for products first to last, as fast as it answers.
+// warm asks every instance for products first to last, as fast as it responds.
 func (g *generator) warm(ctx context.Context, first, last int) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)

@@ -17,7 +17,7 @@ import (
 // a call on arrival, before any wait for the pool.
 type origin struct {
 	mu      sync.Mutex // guards the rest
-	expires time.Time  // if not zero, when the answers given now stop being fresh
+	expires time.Time  // if not zero, when the responses given now stop being fresh
 	start   time.Time  // zero during set-up, when calls are neither delayed nor counted
 	running int
 	log     originLog
@@ -31,7 +31,7 @@ type originLog struct {
 	refused     int // connections
 }
 
-// expireAt makes every answer until the load starts expire at t.
+// expireAt makes every response until the load starts expire at t.
 func (o *origin) expireAt(t time.Time) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -83,7 +83,7 @@ func (o *origin) leave(err error) {
 	}
 }
 
-// query returns the answer for a request's product. The body begins with the id
+// query returns the response for a request's product. The body begins with the id
 // and the time of the load, for the client to check.
 func (in *instance) query(c *gin.Context) (status int, body []byte) {
 	id, err := strconv.Atoi(c.Param("id"))

@@ -29,7 +29,7 @@ const (
 )
 
 // A system is one way to put a cache in front of the origin. Each says in
-// Cache-Status whether an answer was a hit.
+// Cache-Status whether a response was a hit.
 type system struct {
 	name string
 	// mount builds the handlers of one instance.

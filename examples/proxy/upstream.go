@@ -42,7 +42,7 @@ func (u *upstream) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	u.proxy.ServeHTTP(w, r)
 }
 
-// RoundTrip hangs up on an upstream that has yet to answer only a grace period
+// RoundTrip hangs up on an upstream that has yet to respond only a grace period
 // after the request has ended. Most upstreams work on regardless: their slot
 // should stay taken, and a write be invalidated after it is done.
 func (u *upstream) RoundTrip(r *http.Request) (*http.Response, error) {

@@ -14,7 +14,7 @@ import (
 
 const (
 	defaultPageSize = 20
-	maxPageSize     = 50 // an answer may carry 64 tags
+	maxPageSize     = 50 // a response may carry 64 tags
 )
 
 type productInput struct {

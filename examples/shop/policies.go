@@ -91,7 +91,7 @@ func newShop(db *database, guard *middleware.Guard, limits []limiter.Rule) (*sho
 		},
 	})
 
-	// Stock must never be old. It is not stored, but a crowd still shares a query.
+	// Stock must never be old. It is not stored, but concurrent requests still share a query.
 	stock, stockErr := guard.Pipeline("stock", middleware.Policy{
 		Params:  middleware.Params{Path: byID},
 		Limits:  limits,

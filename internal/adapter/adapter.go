@@ -56,7 +56,7 @@ type Fork interface {
 type Result struct {
 	// Err is an error for the framework to handle.
 	Err error
-	// Status is what Err is known to be answered with, or 0.
+	// Status is the response status that Err is known to get, or 0.
 	Status int
 	// Written says that the handler had begun its response.
 	Written bool

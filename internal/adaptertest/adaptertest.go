@@ -51,13 +51,13 @@ func must(t *testing.T, err error) {
 // successes, and how many failures. Call it inside a bubble.
 func (rig *Rig) WantCalls(t *testing.T, successes, failures uint64) {
 	t.Helper()
-	time.Sleep(time.Second) // an error that nothing answers is reported late
+	time.Sleep(time.Second) // an error that nothing handles is reported late
 	if calls := rig.Guard.Stats().Pipelines[0].OriginCalls; calls["success"] != successes || calls["failure"] != failures {
 		t.Errorf("origin calls %v, want %d successes and %d failures", calls, successes, failures)
 	}
 }
 
-// Want sends a request, such as "GET /items/1", and checks its answer. Space
+// Want sends a request, such as "GET /items/1", and checks its response. Space
 // around the body is ignored.
 func Want(t *testing.T, h http.Handler, request string, status int, body string) {
 	t.Helper()

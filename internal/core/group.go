@@ -139,7 +139,7 @@ func FreshnessOf(found chain.Found, now int64) Freshness {
 	return Fresh
 }
 
-// StaleIfError returns the key's entry if it may stand in for a load that failed or was refused.
+// StaleIfError returns the key's entry if it may replace a load that failed or was refused.
 func (g *Group) StaleIfError(key []byte, now int64, s *chain.Scratch) *entry.Entry {
 	return g.Core.engine.Stale(key, now, s).Entry
 }

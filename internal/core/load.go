@@ -237,7 +237,7 @@ func (g *Group) call(job *Job, lenders *origin.Lenders) origin.Call {
 	return call
 }
 
-// refusal returns the error with which a job would be turned away at once, or nil.
+// refusal returns the error with which a job would be rejected at once, or nil.
 func (g *Group) refusal(job *Job, lenders *origin.Lenders) error {
 	if g.degraded.inForce() != nil {
 		return ErrDegraded

@@ -1,4 +1,4 @@
-// Package entry defines a stored answer and the one binary form that it has in
+// Package entry defines a stored response and the one binary form that it has in
 // every tier.
 package entry
 
@@ -6,13 +6,13 @@ import (
 	"github.com/breakwater/breakwater/internal/tag"
 )
 
-// Entry is an answer of the origin. It is immutable once it has been shared.
+// Entry is a response of the origin. It is immutable once it has been shared.
 type Entry struct {
 	Status int
 	Fields []Field
 	Body   []byte
 
-	// Null marks an answer that says "not found".
+	// Null marks a response that says "not found".
 	Null bool
 	// NeverStale forbids serving the entry once it is not known to be fresh.
 	NeverStale bool
@@ -26,7 +26,7 @@ type Entry struct {
 	// because its key had been seen only once.
 	Brief bool
 
-	// Vary lists, with commas, the request headers that chose this answer, and
+	// Vary lists, with commas, the request headers that chose this response, and
 	// Variant is the digest of their values. Both are empty for most entries.
 	Vary, Variant string
 

@@ -25,7 +25,7 @@ type Stats struct {
 	LastError   string
 }
 
-// CountRejected counts a request that the filter turned away.
+// CountRejected counts a request that the filter refused.
 func (f *Filter) CountRejected() { f.rejected.Add(1) }
 
 // CountFalsePositive counts a load that found nothing, unless every id is passing.

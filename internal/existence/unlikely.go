@@ -2,7 +2,7 @@ package existence
 
 import "github.com/breakwater/breakwater/internal/bloom"
 
-// Unlikely reports whether MayContain passes id only out of doubt: the latest
+// Unlikely reports whether MayContain passes id only to be safe: the latest
 // table lacks it, but may have missed additions. It takes no lock.
 func (f *Filter) Unlikely(id string) bool {
 	t := f.latest.Load()

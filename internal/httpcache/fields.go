@@ -96,7 +96,7 @@ func Condition(h http.Header, e *entry.Entry) (conditional bool) {
 
 // Freshen returns e's fields as updated by those of a 304 (RFC 9111 §3.2).
 // Fields that describe the stored bytes stay, and the old Date goes. Vary only
-// grows, since a handler may answer 304 before it has said all that it varies on.
+// grows, since a handler may send 304 before it has said all that it varies on.
 func Freshen(e *entry.Entry, update []entry.Field) []entry.Field {
 	fields := slices.DeleteFunc(slices.Clone(e.Fields), func(f entry.Field) bool {
 		return f.Name == "Date" || f.Name == "Etag" && e.MadeETag

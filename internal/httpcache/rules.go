@@ -41,7 +41,7 @@ type Response struct {
 	Status int
 	Header http.Header
 	Null   bool
-	// Asked and Received are when the origin was called and when it had answered.
+	// Asked and Received are when the origin was called and when it had responded.
 	Asked, Received time.Time
 }
 
@@ -110,7 +110,7 @@ func reusable(a Response, d directives, stated time.Duration) bool {
 		return true
 	case http.StatusPartialContent, http.StatusNotModified,
 		http.StatusPreconditionFailed, http.StatusRequestedRangeNotSatisfiable:
-		return false // these answer the request's conditions, not its URL
+		return false // these respond to the request's conditions, not its URL
 	}
 	unknown := d.mustUnderstand && http.StatusText(a.Status) == ""
 	return (stated > 0 || a.Null) && !unknown && a.Status >= 200 && a.Status < 500

@@ -6,7 +6,7 @@ import (
 )
 
 // A baseline is how long a group's calls take on a quiet origin. It is the unit
-// of work, which makes cheap and dear calls comparable.
+// of work, which makes cheap and expensive calls comparable.
 type baseline struct {
 	mean, square float64 // of the durations in seconds; 0 until a call has ended
 	calls        int     // seen on a quiet origin, up to baselineCalls
@@ -89,7 +89,7 @@ func (s sample) known() bool     { return s.guessed < s.work/2 }
 func (s sample) saturated() bool { return s.full > s.calls*3/4 }
 func (s sample) failing() bool   { return s.ok < s.work/2 }
 
-// mixed reports whether s is slow only for a minority of dear calls, which succeed.
+// mixed reports whether s is slow only for a minority of expensive calls, which succeed.
 func (s sample) mixed() bool { return s.quick > s.calls/2 && s.spread() > 1.5 && s.ok > 0.97*s.work }
 
 // spread returns the coefficient of variation of one call's slowdown.

@@ -63,7 +63,7 @@ type refusals struct {
 	client majority[uint64]
 }
 
-// refuse notes that r is turned away with err, and returns err. It needs b.mu held.
+// refuse notes that r is rejected with err, and returns err. It needs b.mu held.
 func (b *Breaker) refuse(now time.Time, r request, err error) error {
 	if errors.Is(err, ErrBusy) {
 		b.share.lack(b.running, b.queue.len+1)

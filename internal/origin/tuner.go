@@ -241,7 +241,7 @@ func (t *tuner) enrol(before float64) {
 
 // conclude takes in a cohort that has ended.
 func (t *tuner) conclude(now time.Time, s sample) {
-	// One cohort may lack the rare dear calls, so a wide spread fades slowly.
+	// One cohort may lack the rare expensive calls, so a wide spread fades slowly.
 	t.spread = max(min(s.spread(), 1+2*t.spread), t.spread+(s.spread()-t.spread)*min(s.calls/(30*t.spread*t.spread+1), 1))
 	switch {
 	case t.from != 0:

@@ -103,7 +103,7 @@ func (b *Breaker) settle(w *waiter, p *Permit, err error) {
 	signal(w.wake)
 }
 
-// refuseQueued turns away the waiters for whom the circuit has opened.
+// refuseQueued rejects the waiters for whom the circuit has opened.
 func (b *Breaker) refuseQueued(now time.Time) {
 	for _, w := range b.queue.all() {
 		if b.circuit.blocks(w.source()) && w.Lenders.best(b) == nil {

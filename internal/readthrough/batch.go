@@ -91,7 +91,7 @@ func (b *Batch) JoinOrStart(k Key) (f *Flight, leads bool, known Result) {
 // all, it is, and the key's callers share flights again.
 func (b *Batch) Alone(k Key) *Flight { return &Flight{Key: k, batch: b, id: sha256.Sum256(k.Bytes)} }
 
-// Stale returns the key's entry in memory, if it may stand in for a failed load.
+// Stale returns the key's entry in memory, if it may replace a failed load.
 func (e *Engine) Stale(key []byte, now int64, s *chain.Scratch) chain.Found {
 	found := e.chain.Get(key, now, s)
 	if found.Entry == nil || found.NeverStale || now >= max(found.IfError, found.Revalidate) {

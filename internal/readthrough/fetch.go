@@ -32,7 +32,7 @@ func (b *Batch) Next(budget *link.Budget, refusal func() error) ([]*Flight, erro
 		return unleased, nil
 	}
 	if !b.claimed && b.Pending() {
-		// A flood must not spend calls to Redis on leases, only to be turned away.
+		// A flood must not spend calls to Redis on leases, only to be rejected.
 		if err := refusal(); err != nil {
 			return nil, err
 		}

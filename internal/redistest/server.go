@@ -200,7 +200,7 @@ func (s *Server) RestartFromDump() {
 	s.must("restart", s.boot())
 }
 
-// Freeze stops the process. Its connections stay open and nothing answers.
+// Freeze stops the process. Its connections stay open and nothing responds.
 func (s *Server) Freeze() { s.signal(syscall.SIGSTOP) }
 
 // Thaw lets a frozen server go on, with the commands that reached it meanwhile.

@@ -1,4 +1,4 @@
-// Package filter turns away requests for ids that do not exist, before they
+// Package filter rejects requests for ids that do not exist, before they
 // reach Redis or the database.
 //
 // A [Filter] is a Bloom filter in each process, filled in the background from

@@ -16,7 +16,7 @@ func (f *Filter) inner() *existence.Filter { return (*existence.Filter)(f) }
 // not allocate and never waits on Redis.
 func (f *Filter) MayContain(id string) bool { return f.inner().MayContain(id) }
 
-// Add makes ids pass on every instance, and invalidates their cached answers,
+// Add makes ids pass on every instance, and invalidates their cached responses,
 // "not found" included. Call it once their rows are committed. It is safe to repeat.
 //
 // It takes effect even if the context has ended, because the rows exist either
@@ -25,7 +25,7 @@ func (f *Filter) MayContain(id string) bool { return f.inner().MayContain(id) }
 func (f *Filter) Add(_ context.Context, ids ...string) error { return f.inner().Add(ids...) }
 
 // Remove makes ids stop passing on every instance, and invalidates their cached
-// answers. Call it once their rows are deleted, and before the same ids can be
+// responses. Call it once their rows are deleted, and before the same ids can be
 // inserted again. It is safe to repeat, and never affects another id. Its
 // context and its errors are as for [Filter.Add].
 //
@@ -38,11 +38,11 @@ func (f *Filter) Remove(_ context.Context, ids ...string) error { return f.inner
 // call, and waits until this instance has. The old filter serves meanwhile, and
 // stays if the scan fails. Ending ctx ends the wait, not the scan.
 //
-// While Redis is away, this instance scans for itself and Rebuild returns an
+// While Redis is unavailable, this instance scans for itself and Rebuild returns an
 // error that says the others have yet to follow.
 func (f *Filter) Rebuild(ctx context.Context) error { return f.inner().Rebuild(ctx) }
 
 // Wait returns once the filter has first been filled. It does not wait for an
-// absent Redis: [Stats.Filtering] says whether ids are being turned away. If ctx
+// absent Redis: [Stats.Filtering] says whether ids are being rejected. If ctx
 // ends first, the error includes that of the last failed scan.
 func (f *Filter) Wait(ctx context.Context) error { return f.inner().Wait(ctx) }

@@ -25,7 +25,7 @@ type Stats struct {
 	EstimatedFalsePositiveRate float64 `json:"estimated_false_positive_rate"`
 	// ObservedFalsePositiveRate is FalsePositives / (FalsePositives + Rejected).
 	ObservedFalsePositiveRate float64 `json:"observed_false_positive_rate"`
-	// Rejected counts the requests that the filter turned away.
+	// Rejected counts the requests that the filter refused.
 	Rejected uint64 `json:"rejected"`
 	// FalsePositives counts the loads that it let through and that found nothing.
 	FalsePositives uint64 `json:"false_positives"`

@@ -1,4 +1,4 @@
-// Package redisbloom turns away requests for ids that do not exist, with a Bloom
+// Package redisbloom rejects requests for ids that do not exist, with a Bloom
 // or cuckoo filter of the RedisBloom module in the guard's Redis. It suits a set
 // that is too large to keep in every instance, or is shared with programs in
 // other languages. Otherwise prefer package filter, which costs no call to Redis.
