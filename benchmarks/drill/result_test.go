@@ -48,16 +48,17 @@ func TestTargetsAreMetOnlyByMeasuredFigures(t *testing.T) {
 	rec := coldRecording(t)
 	verdicts := func() string {
 		var all []string
-		for _, target := range (report{rec.scenario, []result{summarize(ourName, rec)}}).targets() {
+		peer := result{system: ginCacheName, errorRate: 0.3}
+		for _, target := range (report{rec.scenario, []result{summarize(ourName, rec), peer}}).targets() {
 			all = append(all, verdict(target))
 		}
 		return strings.Join(all, ", ")
 	}
-	if got, want := verdicts(), "MISSED, met, MISSED"; got != want {
+	if got, want := verdicts(), "MISSED, met, MISSED, MISSED"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 	rec.samples, rec.origin.peakRunning = rec.samples[30:], poolSize
-	if got, want := verdicts(), "met, not measured, met"; got != want {
+	if got, want := verdicts(), "met, not measured, met, met"; got != want {
 		t.Errorf("without refusals: got %q, want %q", got, want)
 	}
 }

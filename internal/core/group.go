@@ -62,7 +62,7 @@ func (c *Core) NewGroup(o GroupOptions) (*Group, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if slices.ContainsFunc(c.groups, func(g *Group) bool { return g.Name == o.Name }) {
-		return nil, fmt.Errorf("%q exists already; reuse it, or choose another name", o.Name)
+		return nil, fmt.Errorf("%q exists already, as a pipeline or a loader; reuse it, or choose another name", o.Name)
 	}
 	g := &Group{
 		GroupOptions: o,

@@ -354,7 +354,7 @@ func TestUnusableSnapshotMeansAScan(t *testing.T) {
 	c := db.config()
 	c.Capacity = 100_000 // three chunks
 	f := joined(t, server.Client()).load(t, c)
-	s := f.shelf()
+	s := f.snapshotStore()
 	for name, damage := range map[string]func(m manifest) redis.Cmder{
 		"no manifest":      func(manifest) redis.Cmder { return client.Del(ctx, s.manifestKey()) },
 		"unknown version":  func(manifest) redis.Cmder { return client.SetRange(ctx, s.manifestKey(), 0, "\x02") },

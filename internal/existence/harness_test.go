@@ -231,7 +231,7 @@ func snapshot(t *testing.T, f *Filter) (m manifest) {
 	t.Helper()
 	eventually(t, "the snapshot", func() bool {
 		var err error
-		m, err = f.shelf().manifest(t.Context())
+		m, err = f.snapshotStore().manifest(t.Context())
 		table := f.trusted.Load()
 		return err == nil && table != nil && m.id == table.id
 	})

@@ -125,7 +125,7 @@ func (f *Filter) cause() (stale, demanded bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	t := f.trusted.Load()
-	stale = t == nil || t.worn() || f.config.due(t.ended) || t.began < f.wanted ||
+	stale = t == nil || t.needsRebuild() || f.config.due(t.ended) || t.began < f.wanted ||
 		t.began == 0 && f.online() // see filtering
 	return stale, len(f.demands) > 0
 }

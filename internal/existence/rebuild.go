@@ -29,22 +29,22 @@ func (f *Filter) rebuild(ctx context.Context) error {
 	if f.host.Fleet == nil {
 		return f.scan(ctx, tag.Stamp{})
 	}
-	shelf := f.shelf()
-	released, stop := f.host.Fleet.Watch(shelf.name)
+	snapshots := f.snapshotStore()
+	released, stop := f.host.Fleet.Watch(snapshots.name)
 	defer stop()
 
 	tried := map[uint64]bool{} // snapshots, by id
 	for giveUp := time.Now().Add(patience); time.Now().Before(giveUp); {
 		pause := pollEvery
 		if f.online() {
-			if f.adoptLatest(ctx, shelf, tried) {
+			if f.adoptLatest(ctx, snapshots, tried) {
 				return nil
 			}
 			budget := leaseBudget
-			lease, err := f.host.Fleet.Acquire(ctx, &budget, shelf.name)
+			lease, err := f.host.Fleet.Acquire(ctx, &budget, snapshots.name)
 			if lease != nil {
 				defer lease.Release(ctx)
-				if f.adoptLatest(ctx, shelf, tried) { // the last holder may have just left one
+				if f.adoptLatest(ctx, snapshots, tried) { // the last holder may have just left one
 					return nil
 				}
 				return f.scan(ctx, lease.Stamp)

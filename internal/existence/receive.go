@@ -74,7 +74,7 @@ func (f *Filter) changeTables(change func(*table)) {
 	}
 	if f.current != nil {
 		change(f.current)
-		if f.current.worn() {
+		if f.current.needsRebuild() {
 			f.nudge()
 		}
 	}

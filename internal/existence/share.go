@@ -23,12 +23,12 @@ func (f *Filter) share(ctx context.Context, t *table, epoch uint64) error {
 	if !whole {
 		return errMissed
 	}
-	return f.shelf().put(ctx, m, t.bloom, removed)
+	return f.snapshotStore().put(ctx, m, t.bloom, removed)
 }
 
 // adoptLatest reports whether it has replaced the table with the fleet's
 // snapshot. It skips those in tried, and adds to them.
-func (f *Filter) adoptLatest(ctx context.Context, s shelf, tried map[uint64]bool) bool {
+func (f *Filter) adoptLatest(ctx context.Context, s snapshotStore, tried map[uint64]bool) bool {
 	m, err := s.manifest(ctx)
 	if err != nil || tried[m.id] || !f.wants(m) {
 		return false
@@ -56,7 +56,7 @@ func (f *Filter) wants(m manifest) bool {
 }
 
 // adopt builds a table from a snapshot and the log that follows it.
-func (f *Filter) adopt(ctx context.Context, s shelf, m manifest) error {
+func (f *Filter) adopt(ctx context.Context, s snapshotStore, m manifest) error {
 	t := &table{bloom: bloom.New(m.shape), origin: m.origin, horizon: m.through.Count}
 	if now := time.Now(); t.ended.After(now) { // the scanner's clock is ahead of ours
 		t.ended = now

@@ -62,7 +62,7 @@ func (t *table) overtaken(hash uint64, removal change) bool {
 
 func (t *table) slot(hash uint64) *additions { return &t.latest[hash%uint64(len(t.latest))] }
 
-// worn reports whether changes have made the table pass more than it should.
-func (t *table) worn() bool {
+// needsRebuild reports whether changes have made the table pass more than it should.
+func (t *table) needsRebuild() bool {
 	return t.removed.overflowed || t.ids > t.capacity && t.capacity < maxCapacity
 }

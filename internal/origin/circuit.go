@@ -8,14 +8,14 @@ type source struct {
 	group       *group
 }
 
-// A circuit opens when its tally trips and closes when a probe succeeds. Where
+// A circuit opens when its stats trip and closes when a probe succeeds. Where
 // one client or one group explains the failures, it opens for that one alone,
 // until the calls of the others fail too.
 //
 // It hands out the probes itself, because hystrix would spend one on a call that
 // gets no slot, or all of them on one source. It is not safe for concurrent use.
 type circuit struct {
-	tally          tally
+	stats          callStats
 	percent        int // 0 if it never opens
 	pause, timeout time.Duration
 
@@ -39,7 +39,7 @@ type circuit struct {
 
 func newCircuit(cfg Config) circuit {
 	return circuit{
-		tally:   tally{minCalls: cfg.MinCalls, percent: cfg.FailurePercent},
+		stats:   callStats{minCalls: cfg.MinCalls, percent: cfg.FailurePercent},
 		percent: cfg.FailurePercent, pause: cfg.Pause, timeout: cfg.Timeout,
 	}
 }
@@ -114,13 +114,13 @@ func (c *circuit) record(now time.Time, p *Permit, verdict Verdict) bool {
 	case p.probe:
 		c.open = false
 		c.era++
-		c.tally.reset(now)
+		c.stats.reset(now)
 	case failed:
 		return c.fail(now, p)
 	default:
 		c.witness(now, p, false)
 		if !c.open {
-			c.tally.succeed(now)
+			c.stats.succeed(now)
 			return c.trip(now)
 		}
 	}
@@ -128,10 +128,10 @@ func (c *circuit) record(now time.Time, p *Permit, verdict Verdict) bool {
 }
 
 func (c *circuit) fail(now time.Time, p *Permit) bool {
-	if !c.open && !c.tally.troubled(now) {
+	if !c.open && !c.stats.troubled(now) {
 		c.client, c.group = suspect[uint64]{}, suspect[*group]{}
 	}
-	if !c.tally.fail(now, p.key) {
+	if !c.stats.fail(now, p.key) {
 		return false
 	}
 	c.witness(now, p, true)
@@ -156,9 +156,9 @@ func (c *circuit) witness(now time.Time, p *Permit, failed bool) {
 	}
 }
 
-// trip opens the circuit if the tally calls for it, and reports whether it did.
+// trip opens the circuit if the stats call for it, and reports whether it did.
 func (c *circuit) trip(now time.Time) bool {
-	if !c.tally.tripped(now) {
+	if !c.stats.tripped(now) {
 		return false
 	}
 	c.open = true

@@ -24,7 +24,7 @@ func wantOpen(t *testing.T, b *Breaker, want bool) {
 
 // counted returns the calls in hystrix's window.
 func counted(b *Breaker) int {
-	return int(b.circuit.tally.hystrix.counts.NumRequests().Sum(time.Now())) + b.circuit.tally.batched
+	return int(b.circuit.stats.hystrix.counts.NumRequests().Sum(time.Now())) + b.circuit.stats.batched
 }
 
 // trip opens the circuit with the default MinCalls of failures, each of its own key.
@@ -138,7 +138,7 @@ func TestOneKeyCannotOpenEvenTheTouchiestCircuit(t *testing.T) {
 }
 
 func TestMemoryOfFailedKeysIsBounded(t *testing.T) {
-	counts := tally{}
+	counts := callStats{}
 	for key := range uint64(3 * maxBlamed) {
 		if !counts.fail(time.Now(), key) || len(counts.blamed) > maxBlamed {
 			t.Fatalf("key %d was not counted, or %d keys are held", key, len(counts.blamed))

@@ -37,7 +37,7 @@ func StartCluster(tb testing.TB, args ...string) *Cluster {
 	}
 	for _, node := range c.nodes {
 		client := node.Client()
-		Eventually(tb, patience, "the cluster to form", func() bool {
+		Eventually(tb, waitTimeout, "the cluster to form", func() bool {
 			info := client.ClusterInfo(context.Background()).Val()
 			return strings.Contains(info, "cluster_state:ok") &&
 				strings.Contains(info, fmt.Sprint("cluster_slots_ok:", slots))

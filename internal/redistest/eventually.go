@@ -5,9 +5,9 @@ import (
 	"time"
 )
 
-// patience bounds every wait in this package. It is long because it only
+// waitTimeout bounds every wait in this package. It is long because it only
 // matters on a machine that is badly overloaded.
-const patience = 30 * time.Second
+const waitTimeout = 30 * time.Second
 
 // Eventually polls cond until it holds, and fails the test if timeout passes
 // first. The failure reads "timed out waiting for " and then what.

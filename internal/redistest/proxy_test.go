@@ -21,7 +21,7 @@ func connect(t *testing.T, addr string) net.Conn {
 	}
 	t.Cleanup(func() { _ = conn.Close() })
 	send(t, conn, "SET k v")
-	if err := awaitOK(conn, patience); err != nil {
+	if err := awaitOK(conn, waitTimeout); err != nil {
 		t.Fatal(err)
 	}
 	return conn
@@ -48,7 +48,7 @@ func TestCutProxyDropsAndRefusesConnections(t *testing.T) {
 	conn := connect(t, proxy.Addr())
 
 	proxy.Cut()
-	if err := awaitOK(conn, patience); !errors.Is(err, io.EOF) {
+	if err := awaitOK(conn, waitTimeout); !errors.Is(err, io.EOF) {
 		t.Errorf("read = %v; want a hang-up", err)
 	}
 	if err := ping(proxy.Addr()); !errors.Is(err, syscall.ECONNREFUSED) {
@@ -71,7 +71,7 @@ func TestStalledProxyDeliversLate(t *testing.T) {
 	want(t, server.Client(), "k", "v")
 
 	proxy.Restore()
-	if err := awaitOK(conn, patience); err != nil {
+	if err := awaitOK(conn, waitTimeout); err != nil {
 		t.Fatal(err)
 	}
 	want(t, server.Client(), "k", "late")

@@ -20,7 +20,7 @@ func (s *Server) BreakReplication() {
 
 func (s *Server) awaitReplication(state string) {
 	client := s.Client()
-	Eventually(s.tb, patience, "replication to be "+state, func() bool {
+	Eventually(s.tb, waitTimeout, "replication to be "+state, func() bool {
 		return strings.Contains(client.Info(context.Background(), "replication").Val(), "master_link_status:"+state)
 	})
 }
@@ -35,11 +35,11 @@ func (c *Cluster) AddReplica(master *Server) *Server {
 		replica.do("CLUSTER", "MEET", host, node.port, node.busPort)
 	}
 	client := replica.Client()
-	Eventually(c.tb, patience, "the replica to meet its master", func() bool {
+	Eventually(c.tb, waitTimeout, "the replica to meet its master", func() bool {
 		return client.ClusterReplicate(ctx, masterClient.ClusterMyID(ctx).Val()).Err() == nil
 	})
 	replica.awaitReplication("up")
-	Eventually(c.tb, patience, "the replica to be listed", func() bool {
+	Eventually(c.tb, waitTimeout, "the replica to be listed", func() bool {
 		return strings.Contains(client.ClusterSlots(ctx).String(), replica.Addr()) //nolint:staticcheck // it is what go-redis asks
 	})
 	return replica

@@ -61,7 +61,7 @@ func (s *Sentinel) launch(parent string) (err error) {
 	if s.replica, err = Launch(dirs[1], "--replicaof", host, strconv.Itoa(s.master.port)); err != nil {
 		return err
 	}
-	if !poll(patience, s.inStep()) {
+	if !poll(waitTimeout, s.inStep()) {
 		return errors.New("redistest: the replica never caught up")
 	}
 
@@ -76,7 +76,7 @@ sentinel failover-timeout %[1]s 3000
 		return err
 	}
 	s.watcher = redis.NewSentinelClient(&redis.Options{Addr: s.Addr()})
-	if !poll(patience, func() bool {
+	if !poll(waitTimeout, func() bool {
 		replicas := s.watcher.Replicas(context.Background(), MasterName).Val()
 		return len(replicas) == 1 && replicas[0]["master-link-status"] == "ok"
 	}) {
@@ -116,7 +116,7 @@ func (s *Sentinel) Replica() *Server { return s.replica }
 // Sync waits until the replica has every write that the master has taken.
 func (s *Sentinel) Sync() {
 	s.tb.Helper()
-	Eventually(s.tb, patience, "the replica to catch up", s.inStep())
+	Eventually(s.tb, waitTimeout, "the replica to catch up", s.inStep())
 }
 
 // inStep returns a test of whether the replica has the writes taken so far.
@@ -145,7 +145,7 @@ func (s *Sentinel) Failover() {
 	s.tb.Helper()
 	s.master.Kill()
 	promoted := []string{host, strconv.Itoa(s.replica.port)}
-	Eventually(s.tb, patience, "the replica's promotion", func() bool {
+	Eventually(s.tb, waitTimeout, "the replica's promotion", func() bool {
 		return slices.Equal(s.watcher.GetMasterAddrByName(context.Background(), MasterName).Val(), promoted)
 	})
 	s.master, s.replica = s.replica, s.master

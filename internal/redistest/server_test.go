@@ -16,7 +16,7 @@ import (
 
 func TestMain(m *testing.M) { leaktest.Main(m) }
 
-const patience = 30 * time.Second
+const waitTimeout = 30 * time.Second
 
 func set(t *testing.T, client redis.UniversalClient, key, value string) {
 	t.Helper()

@@ -22,7 +22,7 @@ func TestFailoverToDetachedReplicaLosesLaterWrites(t *testing.T) {
 	if sentinel.Master() != replica {
 		t.Error("Master is not the promoted replica")
 	}
-	redistest.Eventually(t, patience, "the client to follow", func() bool {
+	redistest.Eventually(t, waitTimeout, "the client to follow", func() bool {
 		return client.Set(t.Context(), "other", "v", 0).Err() == nil
 	})
 	want(t, client, "k", "old")

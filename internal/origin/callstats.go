@@ -12,9 +12,9 @@ const (
 	maxBlamed = 4096
 )
 
-// A tally tells hystrix how calls ended and asks it whether too many failed.
+// A callStats tells hystrix how calls ended and asks it whether too many failed.
 // It is not safe for concurrent use.
-type tally struct {
+type callStats struct {
 	minCalls, percent int
 	hystrix           *hystrixCircuit // nil until the first call
 
@@ -28,7 +28,7 @@ type tally struct {
 	doubtUntil  time.Time // until when the window holds failures that no one key explains
 }
 
-func (t *tally) succeed(now time.Time) {
+func (t *callStats) succeed(now time.Time) {
 	if now.Unix() == t.second && (t.calls >= t.minCalls || !now.Before(t.doubtUntil)) {
 		t.batched++
 	} else {
@@ -38,7 +38,7 @@ func (t *tally) succeed(now time.Time) {
 
 // fail counts a failure, unless it is a key's second in the window, and
 // reports whether it did.
-func (t *tally) fail(now time.Time, key uint64) bool {
+func (t *callStats) fail(now time.Time, key uint64) bool {
 	if key != 0 {
 		if now.Sub(t.blamed[key]) < window {
 			return false
@@ -58,10 +58,10 @@ func (t *tally) fail(now time.Time, key uint64) bool {
 }
 
 // troubled reports whether the window holds a failure.
-func (t *tally) troubled(now time.Time) bool { return now.Sub(t.lastFailure) < window }
+func (t *callStats) troubled(now time.Time) bool { return now.Sub(t.lastFailure) < window }
 
 // count passes one call to hystrix, after the batch before it.
-func (t *tally) count(now time.Time, failed bool) {
+func (t *callStats) count(now time.Time, failed bool) {
 	if t.hystrix == nil {
 		t.hystrix = newHystrixCircuit(t.minCalls, t.percent)
 	}
@@ -74,13 +74,13 @@ func (t *tally) count(now time.Time, failed bool) {
 }
 
 // tripped reports whether too many calls failed. Batched successes cannot have made it so.
-func (t *tally) tripped(now time.Time) bool {
+func (t *callStats) tripped(now time.Time) bool {
 	return t.batched == 0 && now.Before(t.doubtUntil) && t.hystrix.IsOpen()
 }
 
-// reset starts a tripped tally afresh, with one success.
-func (t *tally) reset(now time.Time) {
+// reset starts a tripped callStats afresh, with one success.
+func (t *callStats) reset(now time.Time) {
 	t.hystrix.close()
-	*t = tally{minCalls: t.minCalls, percent: t.percent, hystrix: t.hystrix}
+	*t = callStats{minCalls: t.minCalls, percent: t.percent, hystrix: t.hystrix}
 	t.succeed(now)
 }

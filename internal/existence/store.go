@@ -19,32 +19,32 @@ const transferTimeout = 2 * time.Second // for one chunk
 
 var errMissing = errors.New("it is missing, in whole or in part")
 
-// A shelf is a filter's place in Redis, which holds its latest snapshot. The
+// A snapshotStore is a filter's place in Redis, which holds its latest snapshot. The
 // keys have no hash tag, so a Cluster spreads the chunks over its nodes.
-type shelf struct {
+type snapshotStore struct {
 	fleet    *fleet.Fleet
 	name     string // of the lease too
 	lifetime time.Duration
 }
 
-// shelf depends on the filter's size, so that instances with different settings
+// snapshotStore depends on the filter's size, so that instances with different settings
 // do not replace each other's snapshots during a rollout.
-func (f *Filter) shelf() shelf {
+func (f *Filter) snapshotStore() snapshotStore {
 	digest := sha256.Sum256(fmt.Appendf(nil, "%d %g %s", f.config.Capacity, f.config.FalsePositiveRate, f.name))
-	return shelf{
+	return snapshotStore{
 		fleet:    f.host.Fleet,
 		name:     fmt.Sprintf("filter:%x", digest[:12]),
 		lifetime: max(f.config.RebuildEvery, defaultRebuildEvery),
 	}
 }
 
-func (s shelf) manifestKey() string { return s.fleet.Prefix + s.name }
+func (s snapshotStore) manifestKey() string { return s.fleet.Prefix + s.name }
 
-func (s shelf) chunkKey(m manifest, n int) string {
+func (s snapshotStore) chunkKey(m manifest, n int) string {
 	return fmt.Sprintf("%s:%016x:%d", s.manifestKey(), m.id, n)
 }
 
-func (s shelf) manifest(ctx context.Context) (manifest, error) {
+func (s snapshotStore) manifest(ctx context.Context) (manifest, error) {
 	b, err := s.read(ctx, s.manifestKey())
 	if err != nil {
 		return manifest{}, err
@@ -53,7 +53,7 @@ func (s shelf) manifest(ctx context.Context) (manifest, error) {
 }
 
 // put replaces the snapshot. The manifest goes last, so nobody finds half of one.
-func (s shelf) put(ctx context.Context, m manifest, bits *bloom.Filter, removed []string) error {
+func (s snapshotStore) put(ctx context.Context, m manifest, bits *bloom.Filter, removed []string) error {
 	previous, _ := s.manifest(ctx) // if it is unreadable, its chunks are left to expire
 	w := &chunkWriter{store: func(n int, chunk []byte) error { return s.write(ctx, s.chunkKey(m, n), chunk) }}
 	err := m.writePayload(w, bits, removed)
@@ -72,12 +72,12 @@ func (s shelf) put(ctx context.Context, m manifest, bits *bloom.Filter, removed 
 }
 
 // get merges a snapshot into bits, and returns its removed ids.
-func (s shelf) get(ctx context.Context, m manifest, bits *bloom.Filter) ([]string, error) {
+func (s snapshotStore) get(ctx context.Context, m manifest, bits *bloom.Filter) ([]string, error) {
 	return m.readPayload(&chunkReader{fetch: func(n int) ([]byte, error) { return s.read(ctx, s.chunkKey(m, n)) }}, bits)
 }
 
 // discard frees a snapshot's chunks. Those that it fails to will expire.
-func (s shelf) discard(ctx context.Context, m manifest) {
+func (s snapshotStore) discard(ctx context.Context, m manifest) {
 	for n := range m.chunks() {
 		_, err := link.Upkeep(ctx, s.fleet.Link, transferTimeout, func(ctx context.Context) (int64, error) {
 			return s.fleet.Redis.Del(ctx, s.chunkKey(m, n)).Result()
@@ -88,7 +88,7 @@ func (s shelf) discard(ctx context.Context, m manifest) {
 	}
 }
 
-func (s shelf) read(ctx context.Context, key string) ([]byte, error) {
+func (s snapshotStore) read(ctx context.Context, key string) ([]byte, error) {
 	value, err := link.Upkeep(ctx, s.fleet.Link, transferTimeout, func(ctx context.Context) ([]byte, error) {
 		value, err := s.fleet.Redis.Get(ctx, key).Bytes()
 		if errors.Is(err, redis.Nil) {
@@ -102,7 +102,7 @@ func (s shelf) read(ctx context.Context, key string) ([]byte, error) {
 	return value, err
 }
 
-func (s shelf) write(ctx context.Context, key string, value []byte) error {
+func (s snapshotStore) write(ctx context.Context, key string, value []byte) error {
 	_, err := link.Upkeep(ctx, s.fleet.Link, transferTimeout, func(ctx context.Context) (string, error) {
 		return s.fleet.Redis.Set(ctx, key, value, s.lifetime).Result()
 	})
