@@ -52,7 +52,7 @@ func (q *request) countMiss() {
 		return
 	}
 	if outcome != stats.Collapsed { // it caused no load
-		counters.Clients.Add(q.p.guard.proxies.Client(q.R), q.now)
+		counters.Clients.Add(q.client(), q.now)
 	}
 	switch outcome {
 	case stats.Filtered:

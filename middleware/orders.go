@@ -2,10 +2,13 @@ package middleware
 
 import (
 	"context"
+	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/breakwater/breakwater/internal/core"
+	"github.com/breakwater/breakwater/internal/ratelimit"
 	"github.com/breakwater/breakwater/internal/stats"
 )
 
@@ -28,6 +31,11 @@ type Limit struct {
 // A loader sees no clients, and takes only MaxConcurrent. The error may wrap
 // [ErrPending]; after any other, nothing has changed.
 func (g *Guard) Limit(ctx context.Context, pipeline string, limit Limit, d time.Duration) error {
+	if rate := strings.TrimSpace(limit.PerIP); rate != "" && d > 0 {
+		if _, err := ratelimit.NewPerClient(rate); err != nil {
+			return fmt.Errorf("breakwater: Limit.PerIP: %w", err)
+		}
+	}
 	return g.core.Limit(ctx, pipeline, core.Limit(limit), d)
 }
 
@@ -45,17 +53,39 @@ func (q *request) admit() bool {
 	if order == nil || q.warmup() != nil {
 		return true
 	}
-	client := q.p.guard.proxies.Client(q.R)
+	client := q.client()
 	if order.Blocked.Contains(client) {
 		return q.refuse(stats.Limited, Problem{Status: http.StatusForbidden, Detail: "Requests from this address are blocked for now."})
 	}
-	if order.PerClient == nil {
+	rate := q.p.rateOf(order)
+	if rate == nil {
 		return true
 	}
-	verdict := order.PerClient.Take(client, q.now)
+	verdict := rate.Take(client, q.now)
 	if verdict.Allowed {
 		return true
 	}
 	q.tellQuota(verdict)
 	return q.overLimit(verdict, "Too many requests.")
+}
+
+// An orderedRate holds the counts of one order's PerIP.
+type orderedRate struct {
+	issued int64
+	counts *ratelimit.PerClient
+}
+
+// rateOf returns nil if the order has no rate that this release can read.
+func (p *Pipeline) rateOf(order *core.Order) *ratelimit.PerClient {
+	for {
+		known := p.orderedRate.Load()
+		if known != nil && known.issued >= order.Issued {
+			return known.counts
+		}
+		next := &orderedRate{issued: order.Issued}
+		if counts, err := ratelimit.NewPerClient(order.PerIP); err == nil {
+			next.counts = counts
+		}
+		p.orderedRate.CompareAndSwap(known, next)
+	}
 }

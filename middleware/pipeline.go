@@ -2,6 +2,7 @@ package middleware
 
 import (
 	"net/http"
+	"sync/atomic"
 
 	"github.com/breakwater/breakwater/internal/adapter"
 	"github.com/breakwater/breakwater/internal/httpflow"
@@ -48,4 +49,6 @@ type Pipeline struct {
 	missBudget  *ratelimit.Limiter
 	existsParam string
 	fallback    http.Handler
+
+	orderedRate atomic.Pointer[orderedRate]
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/breakwater/breakwater/internal/adapter"
 	"github.com/breakwater/breakwater/internal/chain"
+	"github.com/breakwater/breakwater/internal/clientip"
 	"github.com/breakwater/breakwater/internal/core"
 	"github.com/breakwater/breakwater/internal/httpflow"
 	"github.com/breakwater/breakwater/internal/link"
@@ -64,9 +65,11 @@ func (q *request) end() {
 
 func (q *request) tick() { q.now = q.Group.Core.Now() }
 
+func (q *request) client() clientip.Key { return q.p.guard.proxies.Client(q.R.RemoteAddr, q.R.Header) }
+
 // newJob describes the request to the breaker.
 func (q *request) newJob(o core.Origin) core.Job {
-	call := origin.Call{Key: q.FailureKey(), Client: uint64(q.p.guard.proxies.Client(q.R))}
+	call := origin.Call{Key: q.FailureKey(), Client: uint64(q.client())}
 	switch check := q.Group.Exists; {
 	case q.Uploading():
 		call.Class = origin.Upload

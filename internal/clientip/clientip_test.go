@@ -13,7 +13,7 @@ func client(tb testing.TB, proxies []string, peer string, forwarded ...string) K
 	if err != nil {
 		tb.Fatal(err)
 	}
-	return p.Client(&http.Request{RemoteAddr: peer, Header: http.Header{"X-Forwarded-For": forwarded}})
+	return p.Client(peer, http.Header{"X-Forwarded-For": forwarded})
 }
 
 func TestSpellingsOfAClientShareAKeyThatNoOtherHas(t *testing.T) {

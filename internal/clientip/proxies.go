@@ -4,7 +4,6 @@ package clientip
 
 import (
 	"fmt"
-	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
@@ -49,22 +48,22 @@ func parseNetwork(s string) (netip.Prefix, bool) {
 	return network, err == nil && network.IsValid()
 }
 
-// Client returns the key of the client that sent r: the nearest hop that is not
+// Client returns the key of the client behind a request: the nearest hop that is not
 // a trusted proxy.
-func (p *Proxies) Client(r *http.Request) Key {
+func (p *Proxies) Client(remoteAddr string, header map[string][]string) Key {
 	if len(p.networks) == 0 {
-		if bits, ok := parseIPv4(r.RemoteAddr); ok {
+		if bits, ok := parseIPv4(remoteAddr); ok {
 			return ipv4 | Key(bits)
 		}
 	}
-	key, trusted := p.hop(r.RemoteAddr)
+	key, trusted := p.hop(remoteAddr)
 	if key == Unknown {
-		trusted = p.unix && isUnix(r.RemoteAddr)
+		trusted = p.unix && isUnix(remoteAddr)
 	}
 	if !trusted {
 		return key
 	}
-	return p.forwarded(r.Header["X-Forwarded-For"], key)
+	return p.forwarded(header["X-Forwarded-For"], key)
 }
 
 // forwarded walks the header from the right, where each proxy added its peer.

@@ -9,7 +9,6 @@ import (
 
 	"github.com/breakwater/breakwater/internal/clientip"
 	"github.com/breakwater/breakwater/internal/fleet"
-	"github.com/breakwater/breakwater/internal/ratelimit"
 )
 
 // limitTopic is not degradeTopic, or instances that know no limits would degrade.
@@ -24,7 +23,7 @@ type Limit struct {
 	Block         []string `json:"block,omitempty"`
 }
 
-// Limit restricts a group for the given time, on every instance.
+// Limit restricts a group for the given time, on every instance. The caller has checked PerIP.
 func (c *Core) Limit(ctx context.Context, pipeline string, limit Limit, d time.Duration) error {
 	g, o := c.Group(pipeline), &Order{Pipeline: pipeline}
 	if g == nil {
@@ -62,11 +61,6 @@ func (o *Order) compile() (err error) {
 		return fmt.Errorf("Limit.Block%w", err)
 	}
 	o.Block = o.Blocked.Strings()
-	if o.PerIP != "" {
-		if o.PerClient, err = ratelimit.NewPerClient(o.PerIP); err != nil {
-			return fmt.Errorf("Limit.PerIP: %w", err)
-		}
-	}
 	return nil
 }
 

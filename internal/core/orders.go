@@ -10,7 +10,6 @@ import (
 
 	"github.com/breakwater/breakwater/internal/clientip"
 	"github.com/breakwater/breakwater/internal/fleet"
-	"github.com/breakwater/breakwater/internal/ratelimit"
 	"github.com/breakwater/breakwater/internal/tag"
 )
 
@@ -28,8 +27,7 @@ type Order struct {
 	Limit           // empty in an order to degrade
 
 	// Set by compile.
-	Blocked   clientip.Networks    `json:"-"`
-	PerClient *ratelimit.PerClient `json:"-"` // nil without PerIP
+	Blocked clientip.Networks `json:"-"`
 }
 
 func (o *Order) holds() bool { return time.Now().UnixMilli() < o.Until }

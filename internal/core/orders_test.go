@@ -54,28 +54,12 @@ func TestTheLatestReadableOrderWins(t *testing.T) {
 			{`{"pipeline":"products","issued":1700000000001,"unt`, true},
 			{`{"pipeline":"products","issued":1700000000001,"until":0,"added_later":true}`, false},
 			{goldenDegrade, false},
-			{`{"pipeline":"products","issued":1700000000002,"until":1700000300000,"per_ip":"fast"}`, false},
+			{`{"pipeline":"products","issued":1700000000002,"until":1700000300000,"block":["nowhere"]}`, false},
 		} {
 			board.Receive(tag.Stamp{}, []byte(c.body))
 			if o := board.get("products").inForce(); (o != nil) != c.holds {
 				t.Errorf("after %s: %+v is in force", c.body, o)
 			}
-		}
-	})
-}
-
-func TestARepeatedOrderDoesNotResetClientsCounts(t *testing.T) {
-	atGoldenTime(t, func(t *testing.T) {
-		var board switchboard
-		allowed := 0
-		for range 10 {
-			board.Receive(tag.Stamp{}, []byte(goldenLimit))
-			if board.get("products").inForce().PerClient.Take(1, time.Now().UnixMilli()).Allowed {
-				allowed++
-			}
-		}
-		if allowed != 5 {
-			t.Errorf("%d requests passed a limit of 5", allowed)
 		}
 	})
 }

@@ -87,7 +87,8 @@ func (c *counter) identify(s Subject) identity {
 			return identity{text: text}
 		}
 	}
-	return identity{addr: c.proxies.Client(s.Request())}
+	r := s.Request()
+	return identity{addr: c.proxies.Client(r.RemoteAddr, r.Header)}
 }
 
 func (c *counter) quotaFor(s Subject) quota {

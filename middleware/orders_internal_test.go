@@ -1,0 +1,25 @@
+package middleware
+
+import (
+	"testing"
+
+	"github.com/breakwater/breakwater/internal/core"
+)
+
+func TestARepeatedOrderDoesNotResetClientsCounts(t *testing.T) {
+	var p Pipeline
+	allowed := func(issued int64) (n int) {
+		for range 10 {
+			if p.rateOf(&core.Order{Issued: issued, Limit: core.Limit{PerIP: "5-S"}}).Take(1, 1700000000000).Allowed {
+				n++
+			}
+		}
+		return n
+	}
+	if first, next := allowed(1), allowed(2); first != 5 || next != 5 {
+		t.Errorf("%d requests passed a limit of 5, and %d the next order's", first, next)
+	}
+	if p.rateOf(&core.Order{Issued: 3, Limit: core.Limit{PerIP: "fast"}}) != nil {
+		t.Error("a rate that cannot be read has counts")
+	}
+}
