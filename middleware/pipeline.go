@@ -19,7 +19,7 @@ func (p *Pipeline) Serve(x adapter.Exchange) (ran bool) {
 
 	switch bounded := q.Group.Breaker != nil; {
 	case !q.admit() || !q.validate() || !q.limit() || !q.exists():
-	case bounded && !q.readBody():
+	case bounded && q.HasBody() && !q.readBody():
 	case q.IsWrite():
 		q.write()
 	case !bounded && !q.existsRemotely():

@@ -67,11 +67,18 @@ func (s *Spec) Append(key []byte, r *http.Request, partition string, body []byte
 	if post {
 		flags |= 2
 	}
-	key = binary.LittleEndian.AppendUint16(appendPart(key, s.Pipeline), uint16(1+len(s.Version)))
-	key = append(append(key, flags), s.Version...)
+	if key = appendPart(key, s.Pipeline); s.Version == "" {
+		key = append(key, 1, 0, flags)
+	} else {
+		key = append(append(binary.LittleEndian.AppendUint16(key, uint16(1+len(s.Version))), flags), s.Version...)
+	}
 	key = appendPart(appendHost(key, host), u.Path)
-	key = appendPart(appendPart(key, u.RawPath), sent)
-	key = appendSortedQuery(binary.LittleEndian.AppendUint16(key, uint16(len(query))), query)
+	if len(u.RawPath)+len(sent)+len(query) == 0 {
+		key = append(key, 0, 0, 0, 0, 0, 0) // the same as below, for most requests
+	} else {
+		key = appendPart(appendPart(key, u.RawPath), sent)
+		key = appendSortedQuery(binary.LittleEndian.AppendUint16(key, uint16(len(query))), query)
+	}
 	if partition == "" && s.Cookies == nil && s.Headers == nil && !post {
 		return key, true
 	}

@@ -33,12 +33,17 @@ func (b *body) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+// HasBody is small enough to inline, which spares most requests two calls.
+func (q *Request) HasBody() bool {
+	return q.R.Body != http.NoBody && q.R.Body != nil && (q.R.ProtoMajor < 2 || q.R.ContentLength != 0)
+}
+
 // ReadBody reads the body ahead of the handler, so that a slow upload holds no
 // slot at the origin. The handler still sees all of it. The error is the
 // reader's, or origin.ErrBusy if too many uploads are under way.
 func (q *Request) ReadBody() (waited bool, err error) {
 	r, b, limit := q.R, &q.body, int64(q.MaxRequestBody)
-	if b.state != bodyUnread || r.Body == nil || r.Body == http.NoBody || r.ProtoMajor >= 2 && r.ContentLength == 0 {
+	if b.state != bodyUnread || !q.HasBody() {
 		return false, nil
 	}
 	if r.ContentLength > limit {
