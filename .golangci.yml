@@ -21,7 +21,7 @@ linters:
     presets: [std-error-handling]
     rules:
       - linters: [staticcheck]
-        path: middleware/(cache|config|policy|warm|exists)\.go
+        path: (middleware/(cache|config|policy|warm|exists)|loader/config|outbox/watch)\.go
         text: ST1005 # these errors start with the name of a field
 
 formatters:

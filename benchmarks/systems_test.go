@@ -180,8 +180,8 @@ func withGinCache(b *testing.B, o *origin) http.Handler {
 // withGinStack does onGinFull's work with the usual packages.
 func withGinStack(b *testing.B, o *origin) http.Handler {
 	ids := bloom.NewWithEstimates(products, 0.001)
-	for id := range scanProducts(b.Context()) {
-		ids.AddString(id)
+	for id := 1; id <= products; id++ {
+		ids.AddString(strconv.Itoa(id))
 	}
 	requests := prometheus.NewCounterVec(prometheus.CounterOpts{Name: "requests_total"}, []string{"route"})
 	limit := ulule.New(ululememory.NewStore(), ulule.Rate{Period: time.Second, Limit: 1_000_000_000})

@@ -169,7 +169,8 @@ func together(n int, do func(i int)) {
 	all.Wait()
 }
 
-func row(t *testing.T, guard *middleware.Guard, name string) middleware.PipelineStats {
+func row(t *testing.T, guard *middleware.Guard) middleware.PipelineStats {
+	const name = "product"
 	t.Helper()
 	rows := guard.Stats().Pipelines
 	i := slices.IndexFunc(rows, func(p middleware.PipelineStats) bool { return p.Name == name })
@@ -182,7 +183,7 @@ func row(t *testing.T, guard *middleware.Guard, name string) middleware.Pipeline
 // wantRequests compares the outcomes that are not zero.
 func wantRequests(t *testing.T, guard *middleware.Guard, want map[string]uint64) {
 	t.Helper()
-	got := row(t, guard, "product").Requests
+	got := row(t, guard).Requests
 	if maps.DeleteFunc(got, func(_ string, n uint64) bool { return n == 0 }); !maps.Equal(got, want) {
 		t.Errorf("requests are %v, want %v", got, want)
 	}

@@ -33,7 +33,7 @@ func TestConcurrentCallersShareOneLoad(t *testing.T) {
 		}
 		db.wantQueries(t, 1)
 		wantRequests(t, guard, map[string]uint64{"miss": 1, "collapsed": 49, "hit": 50})
-		if s := row(t, guard, "product"); !s.Loader || s.OriginCalls["success"] != 1 || s.MissedKeys != 1 {
+		if s := row(t, guard); !s.Loader || s.OriginCalls["success"] != 1 || s.MissedKeys != 1 {
 			t.Errorf("the row is %+v", s)
 		}
 	})
@@ -52,7 +52,7 @@ func TestNotFoundIsRememberedForNullTTL(t *testing.T) {
 				db.wantQueries(t, 1+i/2)
 				time.Sleep(3 * time.Second)
 			}
-			if s := row(t, guard, "product"); s.NullHits != 2 || s.NullLoads != 2 || s.OriginCalls["failure"] != 0 {
+			if s := row(t, guard); s.NullHits != 2 || s.NullLoads != 2 || s.OriginCalls["failure"] != 0 {
 				t.Errorf("the row is %+v", s)
 			}
 		})
@@ -120,7 +120,7 @@ func TestAPanicReachesTheCallerThatLoaded(t *testing.T) {
 		if _, err := products.Get(t.Context(), 0); err == nil || panics.Load() != 1 || failures.Load() != 9 {
 			t.Errorf("%d panics and %d errors, and %v after Goexit", panics.Load(), failures.Load(), err)
 		}
-		if s := row(t, guard, "product"); s.Breaker.Running != 0 {
+		if s := row(t, guard); s.Breaker.Running != 0 {
 			t.Errorf("%d slots are still held", s.Breaker.Running)
 		}
 	})
@@ -143,7 +143,7 @@ func TestALoadKnowsItsDeadlineAndItsCallersValues(t *testing.T) {
 			}
 			time.Sleep(time.Minute)
 		}
-		if calls := row(t, guard, "product").OriginCalls; calls["timeout"] != 10 {
+		if calls := row(t, guard).OriginCalls; calls["timeout"] != 10 {
 			t.Errorf("calls are %v", calls)
 		}
 	})

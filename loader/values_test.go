@@ -54,7 +54,7 @@ func TestAValueTooLargeToStoreIsReturnedAndCounted(t *testing.T) {
 			t.Errorf("got %d bytes; stale: %v", len(r.Value), r.Stale)
 		}
 	}
-	if s := row(t, guard, "product"); s.Requests["bypass"] != 2 || s.Bypasses["large"] != 2 {
+	if s := row(t, guard); s.Requests["bypass"] != 2 || s.Bypasses["large"] != 2 {
 		t.Errorf("the row is %+v", s)
 	}
 }

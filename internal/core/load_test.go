@@ -359,7 +359,7 @@ func TestRequestLoadsForItselfWhenTheRefreshItJoinedYields(t *testing.T) {
 }
 
 func TestWaitersAreBounded(t *testing.T) {
-	inRig(t, func(t *testing.T, r *rig) {
+	inRig(t, func(_ *testing.T, r *rig) {
 		leader := r.ask()
 		r.waiters.Add(MaxWaiters - 2) // places without the goroutines that would wait in them
 		last := r.ask()

@@ -129,7 +129,7 @@ func (t *tuner) end(now time.Time, l load, base *baseline, k ticket, duration ti
 			t.press(now)
 		}
 	case cutting:
-		t.cut(l, base, k, took, ok)
+		t.cut(l, base, took, ok)
 		fallthrough
 	case changing:
 		if l.held <= t.cap+1 {
@@ -217,7 +217,7 @@ func (t *tuner) collapsing(l load, base *baseline, took float64, verdict Verdict
 
 // cut lowers the cap by the square root of the slowdown so far, which finds the
 // knee of an origin whose latency grows with the square of its load.
-func (t *tuner) cut(l load, base *baseline, k ticket, took float64, ok bool) {
+func (t *tuner) cut(l load, base *baseline, took float64, ok bool) {
 	level := max(l.running, int(t.reference.levels/max(t.reference.calls, 1)))
 	t.reference.begin(load{running: level, full: true}, base)
 	t.reference.end(took, base.mean, ok)
@@ -320,7 +320,7 @@ func (t *tuner) hopeless(s sample) bool {
 // judge ends the trial once its result is clear, or it has taken too long.
 func (t *tuner) judge(now time.Time) {
 	gain, noise, lower := t.gain(t.trial), t.noise(t.trial), t.cap < t.from
-	clear := math.Abs(gain) > 2*noise && (noise < maxNoise || lower == (gain < 0)) || noise < t.change()/20
+	decisive := math.Abs(gain) > 2*noise && (noise < maxNoise || lower == (gain < 0)) || noise < t.change()/20
 	quiet := t.trial.known() && t.trial.slowdown() < 1.25
 	// Doubt favours the higher cap where rare calls weigh much. The ceiling is
 	// left only if latency has clearly fallen.
@@ -335,7 +335,7 @@ func (t *tuner) judge(now time.Time) {
 	}
 	switch {
 	case t.reference.ok == 0 && lower, quiet && !lower && gain > 0: // there is nothing to lose
-	case !clear && (now.Sub(t.since) < maxTrial || t.trial.calls < 4*t.trial.level()):
+	case !decisive && (now.Sub(t.since) < maxTrial || t.trial.calls < 4*t.trial.level()):
 		return
 	case !(gain >= margin):
 		t.reject(now, gain)
