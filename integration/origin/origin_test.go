@@ -192,7 +192,10 @@ func TestFloodOfMissingIDsWithoutRedisLeavesSlotsForRealOnes(t *testing.T) {
 		a := newApp(t, client, breaker.Config{})
 		ids, err := a.guard.Filter("rows", filter.Config{Capacity: rows, Scan: func(context.Context) iter.Seq2[string, error] {
 			return func(yield func(string, error) bool) {
-				for id := 1; id <= rows && yield(strconv.Itoa(id), nil); id++ {
+				for id := 1; id <= rows; id++ {
+					if !yield(strconv.Itoa(id), nil) {
+						return
+					}
 				}
 			}
 		}})

@@ -75,7 +75,7 @@ func TestRowsMatchTheCanonicalFormsOfParameters(t *testing.T) {
 	onEach(t, engines, func(t *testing.T, db *database) {
 		const uuid = "00a34567-e89b-12d3-a456-026614174000"
 		in := db.start(nil)
-		for row, id := range map[string]string{" other:007\n": "7", "other:008": "008", "other:" + strings.ToUpper(uuid): uuid} {
+		for row, id := range map[string]string{" other:007\n": "7", "other:008": "008", "other:" + strings.ToUpper(uuid): uuid} { //nolint:gocritic // the white space is the point
 			before := in.get("/other/" + id)
 			db.exec("INSERT INTO breakwater_outbox (tag) VALUES ($1)", row)
 			eventually(t, row, func() bool { return in.get("/other/"+id) != before })

@@ -132,7 +132,7 @@ func TestAnExpiredPOSTIsNotRevalidated(t *testing.T) {
 func TestNotFoundMakesANullEntryOfA200(t *testing.T) {
 	inBubble(t, func(t *testing.T, a *app) {
 		o := a.mount(route{
-			policy:  keyedBy(middleware.Cache{NotFound: func(_ int, _ http.Header, body []byte) bool { return bytes.Equal(body, []byte("missing")) }}),
+			policy:  keyedBy(middleware.Cache{NotFound: func(_ int, _ http.Header, body []byte) bool { return bytes.Equal(body, []byte("missing")) }}), //nolint:staticcheck // it must keep working
 			handler: func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.PathValue("id")) },
 		})
 		a.get("/items/present")

@@ -109,7 +109,7 @@ func TestCrowdThatMeetsTroubleGetsTheStaleEntryFromOneRun(t *testing.T) {
 }
 
 func TestOneClients429IsGivenToNoOther(t *testing.T) {
-	inBubble(t, func(t *testing.T, a *app) {
+	inBubble(t, func(_ *testing.T, a *app) {
 		o := a.mount(route{policy: cached(time.Hour), handler: taking(10*time.Millisecond, func(w http.ResponseWriter, r *http.Request) {
 			if r.Header.Get("Client") == "greedy" {
 				w.WriteHeader(http.StatusTooManyRequests)

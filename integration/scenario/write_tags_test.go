@@ -45,7 +45,7 @@ func TestCacheTagCountsWhenSetAfterTheBody(t *testing.T) {
 		next()
 		w.Header().Add("Cache-Tag", "list")
 	})
-	inBubble(t, func(t *testing.T, a *app) {
+	inBubble(t, func(_ *testing.T, a *app) {
 		a.listing()
 		a.mount(route{policy: cached(time.Hour), inner: []layer{tagging}})
 		a.mount(route{path: "/empty", inner: []layer{tagging}})

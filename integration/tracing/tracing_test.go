@@ -125,7 +125,7 @@ func (a *app) wantAttribute(s sdk.ReadOnlySpan, key, want string) {
 	got := ""
 	for _, attribute := range s.Attributes() {
 		if string(attribute.Key) == "breakwater."+key {
-			got = attribute.Value.Emit()
+			got = attribute.Value.String()
 		}
 	}
 	if got != want {

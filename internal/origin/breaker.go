@@ -26,7 +26,11 @@ type Breaker struct {
 
 	// mu guards the rest, so that a call takes its slot, its place in the
 	// pace and the probe together or not at all.
-	mu      sync.Mutex
+	mu    sync.Mutex
+	*gate // nil until first used; as a pointer, it keeps a Breaker comparable
+}
+
+type gate struct {
 	cfg     Config // resolved
 	circuit circuit
 	tuner   tuner
@@ -53,10 +57,11 @@ func New(cfg Config) (*Breaker, error) {
 // lock takes b.mu, and applies the settings on first use.
 func (b *Breaker) lock() {
 	b.mu.Lock()
-	if b.holders.groups != nil {
+	if b.gate != nil {
 		return
 	}
 	cfg := b.given.resolved()
+	b.gate = new(gate)
 	b.cfg, b.holders.groups = cfg, map[string]*group{}
 	b.circuit = newCircuit(cfg)
 	b.tuner = newTuner(cfg)
