@@ -57,6 +57,7 @@ type Link struct {
 
 	mu                                     sync.Mutex // orders changes of down and unsteady, and guards the rest
 	trialAt, openedAt, closedAt, refusedAt time.Time
+	explained                              bool // the log has named a wrong setting since the circuit opened
 }
 
 // New returns a link that logs its changes of state under the store's name.
@@ -210,9 +211,18 @@ func (l *Link) failed(now time.Time, err error) {
 		l.openedAt = now
 	}
 	l.trialAt = now.Add(l.pause(now))
-	if l.failures.Add(1) < tripAfter || l.down.Swap(true) {
+	if l.failures.Add(1) < tripAfter {
 		return
 	}
+	if l.down.Swap(true) {
+		// A timeout may have opened the circuit before the lasting cause showed.
+		if !l.explained && isMisconfigured(err) {
+			l.explained = true
+			l.logger.Warn("store refuses some commands", "store", l.name, "error", err)
+		}
+		return
+	}
+	l.explained = isMisconfigured(err)
 	if now.Sub(l.closedAt) >= calm && !l.unsteady.Load() {
 		l.logger.Warn("store is unavailable; serving without it", "store", l.name, "error", err)
 	} else if !l.unsteady.Swap(true) {

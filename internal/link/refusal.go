@@ -24,6 +24,11 @@ func isRefusal(err error) bool {
 	return marked || reply
 }
 
+// isMisconfigured reports a reply that waiting will not change.
+func isMisconfigured(err error) bool {
+	return redis.IsReadOnlyError(err) || redis.IsPermissionError(err) || redis.IsAuthError(err)
+}
+
 func (l *Link) refused(err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
