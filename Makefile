@@ -56,12 +56,9 @@ smoke: redis-server
 soak: redis-server
 	go test -count 1 -v -timeout 15m -tags soak -run TestSoak ./internal/fleettest
 
-# apidiff exits 0 whatever it finds, so its output is the verdict. One change is allowed:
-# gocache.New's first parameter became a wider interface, which takes every argument that it took.
-WIDENED := - ./store/gocache.New: changed from func[O any](Cache[O], func(time.Duration) O) $(MODULE)/store.Tier to func[O any](Deleter, func(time.Duration) O) $(MODULE)/store.Tier
+# apidiff exits 0 whatever it finds, so its output is the verdict.
 api:
 	@changes=$$($(APIDIFF) -m -incompatible api/breakwater.api $(MODULE)) && \
-	changes=$$(echo "$$changes" | awk '$$0 != "$(WIDENED)"') && \
 	{ test -z "$$changes" || { echo "Incompatible changes to the API:"; echo "$$changes"; exit 1; }; }
 
 api-record:
