@@ -15,7 +15,7 @@ func TestAWrongSettingIsLoggedOnceEvenAfterTimeouts(t *testing.T) {
 			l.record(ErrSlow)
 		}
 		for range 10 {
-			l.record(errors.New("READONLY You can't write against a read only replica."))
+			l.record(errors.New("READONLY this server is a replica"))
 		}
 		if n := strings.Count(log.String(), "READONLY"); n != 1 {
 			t.Errorf("after %d timeouts, the log names the cause %d times:\n%s", timeouts, n, &log)
