@@ -82,6 +82,14 @@ func TestEveryFrameworkServesTheSameShop(t *testing.T) {
 				s.Get(s.AdminURL+"/metrics").Want(t, 200, `breakwater_requests_total{outcome="filtered",pipeline="products"} 2`)
 				s.Do("PUT", "/products/999999", anchor).Want(t, 404, "no such product")
 			})
+			// Before any DELETE or POST, for which the outbox ends every page a moment later.
+			t.Run("a write ends only the pages that show the product", func(t *testing.T) {
+				s.Get("/products?after=100&limit=50").Want(t, 200, "Product 150")
+				s.Get("/products?after=200").Want(t, 200, "Product 220")
+				s.Do("PUT", "/products/150", anchor).Want(t, 200, "")
+				s.Get("/products?after=100&limit=50").Want(t, 200, "Anchor")
+				s.Get("/products?after=200").WantHit(t, true)
+			})
 			t.Run("a read shows a PUT and a DELETE", func(t *testing.T) {
 				s.Get("/products/043").Want(t, 200, "Product 43")
 				s.Do("PUT", "/products/43", anchor).Want(t, 200, "Anchor")
@@ -89,13 +97,6 @@ func TestEveryFrameworkServesTheSameShop(t *testing.T) {
 				s.Do("DELETE", "/products/43", "").Want(t, 204, "")
 				s.Get("/products/043").Want(t, 404, "")
 				s.Do("DELETE", "/products/43", "").Want(t, 404, "no such product")
-			})
-			t.Run("a write ends only the pages that show the product", func(t *testing.T) {
-				s.Get("/products?after=100&limit=50").Want(t, 200, "Product 150")
-				s.Get("/products?after=200").Want(t, 200, "Product 220")
-				s.Do("PUT", "/products/150", anchor).Want(t, 200, "")
-				s.Get("/products?after=100&limit=50").Want(t, 200, "Anchor")
-				s.Get("/products?after=200").WantHit(t, true)
 			})
 			t.Run("a new product is readable and listed", func(t *testing.T) {
 				s.Get("/products/100001").Want(t, 404, "")
