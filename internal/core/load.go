@@ -51,7 +51,7 @@ func (job *Job) refused(err error) readthrough.Result {
 	if job.Call.Class != origin.Normal {
 		return readthrough.Result{Kind: readthrough.Declined, Err: err}
 	}
-	return readthrough.Result{Kind: readthrough.Refused, Err: err}
+	return readthrough.Result{Kind: readthrough.Refused, Err: err, Client: job.Call.Client}
 }
 
 // A ticket is a caller's place on the flight for one of its keys.
@@ -94,20 +94,24 @@ func (g *Group) Load(ctx context.Context, job *Job, keys []readthrough.Key, resu
 			r := g.wait(ctx, job, t)
 			r.Led = r.Led && t.leads
 			results[t.index] = r
-			switch {
-			case t.leads:
-				return true
-			case r.Kind == readthrough.Declined:
-				return false
-			case r.Kind == readthrough.Refused && errors.Is(r.Err, origin.ErrOpen) && g.Breaker.Spares(g.call(job, nil)):
-				return false // it is open for the leader's client alone
-			case r.Personal && round < maxRetries && g.StaleIfError(t.flight.Bytes, c.Now(), new(chain.Scratch)) == nil:
-				return false
-			}
 			// Any flight after the first began after this caller arrived.
-			return round > 0 || t.flight.Suits(r, arrival)
+			return t.leads || !g.triesAgain(job, t.flight, r, round) && (round > 0 || t.flight.Suits(r, arrival))
 		})
 	}
+}
+
+// triesAgain reports whether a waiter should not take a result that may be its leader's alone.
+func (g *Group) triesAgain(job *Job, f *readthrough.Flight, r readthrough.Result, round int) bool {
+	switch refused := r.Kind == readthrough.Refused; {
+	case r.Kind == readthrough.Declined:
+		return true
+	case refused && errors.Is(r.Err, origin.ErrOpen):
+		return g.Breaker.Spares(g.call(job, nil))
+	case refused && errors.Is(r.Err, origin.ErrBusy) && r.Client != job.Call.Client && round == 0, // the queue ranks clients
+		r.Personal && round < maxRetries:
+		return g.StaleIfError(f.Bytes, g.Core.Now(), new(chain.Scratch)) == nil
+	}
+	return false
 }
 
 func (g *Group) wait(ctx context.Context, job *Job, t ticket) readthrough.Result {

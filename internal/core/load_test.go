@@ -438,3 +438,33 @@ func TestRefusalOfOneClientIsNotSharedWithAnother(t *testing.T) {
 		r.wantBody(honest, "v1")
 	})
 }
+
+func TestClientThatCrowdsTheQueueCannotStarveAKeyThatOthersWaitFor(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		const greedy = 1
+		r.group.Breaker, _ = origin.New(origin.Config{MaxConcurrent: 1, QueueTimeout: time.Second})
+		permit, err := r.group.Breaker.Acquire(t.Context(), origin.Call{Group: "test", Client: greedy})
+		if err != nil {
+			t.Fatal(err)
+		}
+		refused := make(chan readthrough.Result, 2)
+		for range cap(refused) { // a leader and a waiter
+			go func() {
+				job, results := r.job(), make([]readthrough.Result, 1)
+				job.Call.Client = greedy
+				r.group.Load(t.Context(), job, []readthrough.Key{theKey()}, results)
+				refused <- results[0]
+			}()
+		}
+		synctest.Wait()
+		honest := r.ask()
+		r.wantError(refused, origin.ErrBusy)
+		r.wantError(refused, origin.ErrBusy)
+		synctest.Wait()
+		permit.Release()
+		synctest.Wait()
+		r.wantLoads(1)
+		r.finish(stored("v1"))
+		r.wantBody(honest, "v1")
+	})
+}

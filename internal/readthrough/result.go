@@ -38,6 +38,8 @@ type Result struct {
 	// Personal marks a failure that may be the leader's alone, such as a 429.
 	// It holds back only the callers who have a stale entry to use instead.
 	Personal bool
+	// Client is the one whose load was refused.
+	Client uint64
 	// Led says that this caller's own origin was asked for the result.
 	Led bool
 
