@@ -20,6 +20,9 @@ func (q *request) bypass(why reason.Reason) {
 	if !q.existsRemotely() || !q.allowMiss() {
 		return
 	}
+	if q.Parent != nil && q.Cache != nil {
+		q.Parent.UseTags(q.ReadTags(), nil)
+	}
 	if q.Uploading() { // only the request's own goroutine may read the rest
 		q.runInline(q.uncached(why), false)
 		return

@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -123,5 +125,45 @@ func TestAPageEndsWhenItsFilteredPartIsAdded(t *testing.T) {
 		n.want(page, "404", true)
 		_ = ids.Add(n.Context(), "7")
 		n.want(page, "200", false)
+	})
+}
+
+func TestAPageEndsWithThePartThatBypassedItsCache(t *testing.T) {
+	inNesting(t, func(n nesting) {
+		version := 0
+		part := n.cached("part", middleware.Policy{}, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "v", version) })
+		page := n.cached("page", middleware.Policy{}, showing(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			r.Header.Set("Authorization", "Bearer of the service")
+			part.ServeHTTP(w, r)
+		})))
+		n.want(page, "v0", false)
+		n.want(page, "v0", true)
+		version++
+		_ = n.guard.Invalidate(n.Context(), "part")
+		n.want(page, "v1", false)
+	})
+}
+
+func TestAPageWithAStrictPartIsNotSharedWithThoseWhoCameLater(t *testing.T) {
+	inNesting(t, func(n nesting) {
+		var stock atomic.Int32
+		strict, err := n.guard.Pipeline("stock", middleware.Policy{Cache: &middleware.Cache{Strict: true}})
+		if err != nil {
+			n.Fatal(err)
+		}
+		part := httpguard.Middleware(strict)(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "v", stock.Load()) }))
+		rendered := make(chan struct{})
+		page := n.cached("page", middleware.Policy{}, func(w http.ResponseWriter, r *http.Request) {
+			showing(part)(w, r)
+			<-rendered
+		})
+		var readers sync.WaitGroup
+		readers.Go(func() { n.want(page, "v0", false) })
+		synctest.Wait()
+		stock.Add(1)
+		readers.Go(func() { n.want(page, "v1", false) })
+		synctest.Wait()
+		close(rendered)
+		readers.Wait()
 	})
 }

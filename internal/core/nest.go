@@ -173,10 +173,13 @@ func (p *parts) bound(results []readthrough.Result, c *Core) (composite bool) {
 			e.Revalidate = min(e.Revalidate, e.Fresh+window)
 		}
 		if len(p.tags) > maxPartTags { // some were left out, so nothing may rely on them
-			e.Deadlines, r.NoLateJoin = entry.Deadlines{Born: e.Born}, true
+			e.Deadlines = entry.Deadlines{Born: e.Born}
 		}
 		if e.Keep <= now {
 			r.Kind = readthrough.Shared
+		}
+		if e.Keep == 0 { // as with a Strict part, it holds only for those who had asked by then
+			r.NoLateJoin = true
 		}
 	}
 	return true
