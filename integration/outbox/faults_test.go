@@ -166,6 +166,63 @@ func TestAPollGivesUpOnAnExhaustedPool(t *testing.T) {
 	})
 }
 
+func TestWithoutRedisAnOutageDoesNotAgeRowsThatAProcessHasYetToRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db := newDatabase(t, sqlite)
+		first, second := db.start(nil), db.start(nil)
+		second.want("/products/1", "old")
+		synctest.Wait() // for their first polls
+		second.pool.SetMaxOpenConns(1)
+		conn, err := second.pool.Conn(t.Context()) // so that it is the last to poll, and the last to reconnect
+		must(t, err)
+		db.exec("UPDATE products SET name = 'new' WHERE id = 1")
+		db.awaitDelivery()
+
+		db.exec("ALTER TABLE breakwater_outbox RENAME TO unreachable")
+		time.Sleep(time.Minute)
+		db.exec("UPDATE unreachable SET delivered = delivered - 60") // the database's clock is not the bubble's
+		db.exec("ALTER TABLE unreachable RENAME TO breakwater_outbox")
+		time.Sleep(2 * time.Second)
+		first.want("/products/1", "new")
+		must(t, conn.Close())
+		time.Sleep(time.Second)
+		second.want("/products/1", "new")
+
+		time.Sleep(5 * time.Second)
+		if n := db.count("1 = 1"); n != 0 {
+			t.Errorf("%d rows stay for good", n)
+		}
+	})
+}
+
+// A failover to a replica that lagged, or a restore, hands out the latest ids again.
+func TestARowIsDeliveredThoughALostOneHadItsID(t *testing.T) {
+	for _, redis := range []string{"none", "up"} {
+		t.Run("Redis "+redis, func(t *testing.T) {
+			t.Parallel()
+			db := newDatabase(t, sqlite)
+			// This keeps the lost row the latest that the instance has read.
+			db.exec("CREATE TRIGGER refuse BEFORE UPDATE ON breakwater_outbox BEGIN SELECT RAISE(ABORT, 'shutting down'); END")
+			var config middleware.Config
+			if redis == "up" {
+				config.Redis = redistest.Start(t).Client()
+			}
+			in := db.serve(config).poll()
+			in.want("/products/2", "old")
+			db.exec("UPDATE products SET name = 'lost' WHERE id = 1")
+			in.awaitLog("shutting down")
+
+			db.exec("ALTER TABLE breakwater_outbox RENAME TO unreachable")
+			eventually(t, "a read to fail", func() bool { return strings.Contains(in.outbox().Error, "cannot read") })
+			db.exec("DROP TRIGGER refuse; DELETE FROM unreachable; DELETE FROM sqlite_sequence")
+			db.exec("UPDATE products SET name = 'new' WHERE id = 2")
+			db.exec("ALTER TABLE unreachable RENAME TO breakwater_outbox")
+			db.awaitDelivery()
+			in.want("/products/2", "new")
+		})
+	}
+}
+
 const pollerVariable = "OUTBOX_TEST_POLLER"
 
 // runPoller is a process that only polls, until it is killed or its parent ends.

@@ -155,6 +155,9 @@ func TestTablesMayBeInOtherSchemas(t *testing.T) {
 		db.exec(`CREATE SCHEMA "` + schema + `"`)
 		defer db.exec(`DROP SCHEMA "` + schema + `"` + map[outbox.Dialect]string{outbox.PostgreSQL: " CASCADE"}[db.dialect])
 		db.exec(`CREATE TABLE "` + schema + `".items (id INT)`)
+		if db.migrate(db.config(), outbox.Watch{Table: schema + ".items", Tags: []string{"item:{id}"}}) == nil {
+			db.wantRows(`INSERT INTO "`+schema+`".items VALUES (0)`, nil, "item:0") // the outbox is in the default schema
+		}
 		config := outbox.Config{Dialect: db.dialect, Table: schema + ".outbox"}
 		must(t, db.migrate(config, outbox.Watch{Table: schema + ".items", Tags: []string{"other:{id}"}}))
 		in := db.serve(middleware.Config{})
@@ -172,6 +175,22 @@ func TestAWriterNeedsOnlyToBeAllowedToInsert(t *testing.T) {
 			SET LOCAL ROLE job; SET LOCAL search_path = ''; UPDATE public.products SET name = 'new'; RESET ROLE`)
 		var rows int
 		if must(t, tx.QueryRow("SELECT count(*) FROM public.breakwater_outbox").Scan(&rows)); rows != 3 {
+			t.Errorf("the outbox has %d rows", rows)
+		}
+	})
+}
+
+// The default search path starts with "$user", which is another schema for each role.
+func TestAWriterFindsAnOutboxInItsOwnersSchema(t *testing.T) {
+	onEach(t, []engine{postgres}, func(t *testing.T, db *database) {
+		db.exec("CREATE SCHEMA AUTHORIZATION CURRENT_USER; CREATE TABLE public.items (id INT)")
+		db.watch(outbox.Watch{Table: "items", Tags: []string{"item:{id}"}})
+		var schema string
+		must(t, db.QueryRow("SELECT current_schema()").Scan(&schema))
+		tx := db.begin(`CREATE ROLE importer; GRANT USAGE ON SCHEMA ` + schema + ` TO importer; GRANT INSERT ON items, breakwater_outbox TO importer;
+			SET LOCAL ROLE importer; INSERT INTO items VALUES (1); RESET ROLE`)
+		var rows int
+		if must(t, tx.QueryRow("SELECT count(*) FROM breakwater_outbox").Scan(&rows)); rows != 1 {
 			t.Errorf("the outbox has %d rows", rows)
 		}
 	})

@@ -122,3 +122,13 @@ func TestTwoApplicationsWatchOneTable(t *testing.T) {
 		eventually(t, "the second outbox", func() bool { return in.get("/other/1") != before })
 	})
 }
+
+func TestSQLiteWritesSurviveAWatchOfAnAttachedDatabase(t *testing.T) {
+	db := newBareDatabase(t, sqlite)
+	db.SetMaxOpenConns(1)
+	db.exec("ATTACH ':memory:' AS other; CREATE TABLE other.items (id INT)")
+	if db.migrate(db.config(), outbox.Watch{Table: "other.items", Tags: []string{"item:{id}"}}) == nil {
+		t.Error("the migration passed, though its triggers cannot reach the outbox")
+	}
+	db.exec("INSERT INTO other.items VALUES (1)")
+}

@@ -2,7 +2,9 @@ package outbox
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"strings"
 )
 
 const defaultTable = "breakwater_outbox"
@@ -12,8 +14,8 @@ type Config struct {
 	// Dialect is the kind of database. Required.
 	Dialect Dialect
 
-	// Table names the outbox, as "table" or "schema.table". Applications with
-	// different middleware.Config.Name each need their own. Default "breakwater_outbox".
+	// Table names the outbox, as "table" or, but for SQLite, "schema.table". Applications
+	// with different middleware.Config.Name each need their own. Default "breakwater_outbox".
 	Table string
 }
 
@@ -27,4 +29,16 @@ func (c Config) resolve() (table, error) {
 	}
 	t.quoted = t.quoteTable(t.name)
 	return t, nil
+}
+
+// checkReach refuses a watched table whose triggers might not find the outbox.
+// Its migration would pass, and then every write to it would fail.
+func (c Config) checkReach(watched string) error {
+	switch outboxHasSchema, watchedHasSchema := strings.Contains(c.Table, "."), strings.Contains(watched, "."); {
+	case c.Dialect == SQLite && (outboxHasSchema || watchedHasSchema):
+		return errors.New("Table: a SQLite trigger stays within its file; give this and Config.Table without a schema, and run the statements on that file")
+	case c.Dialect == MySQL && watchedHasSchema && !outboxHasSchema:
+		return errors.New("Table: a MySQL trigger looks for the outbox in its own schema; give Config.Table a schema too")
+	}
+	return nil
 }

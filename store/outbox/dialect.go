@@ -112,10 +112,12 @@ func plainTrigger(d *dialect, name, table, event, body string) []string {
 }
 
 // functionTrigger pins the search path, since a writer's own may lack the outbox.
+// It then spells the path out, because "$user" in it would be the writer.
 func functionTrigger(d *dialect, name, table, event, body string) []string {
 	name, table = d.quote(name), d.quoteTable(table)
 	return []string{
 		fmt.Sprintf("CREATE OR REPLACE FUNCTION %s() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$\nBEGIN\n%s\tRETURN NULL;\nEND $$", name, body),
+		fmt.Sprintf("DO $$ BEGIN EXECUTE %s || quote_ident(current_schema()); END $$", literal("ALTER FUNCTION "+name+"() SET search_path = ")),
 		fmt.Sprintf("DROP TRIGGER IF EXISTS %s ON %s", name, table),
 		fmt.Sprintf("CREATE TRIGGER %[1]s AFTER %s ON %s FOR EACH ROW EXECUTE FUNCTION %[1]s()", name, event, table),
 	}

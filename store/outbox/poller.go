@@ -52,15 +52,20 @@ type poller struct {
 
 	countAt, purgeAt time.Time // when each is next due
 	upkeepErr        error     // of the last time
+	readableSince    time.Time // the start, or the last poll that could not read
 }
 
 func (p *poller) run(ctx context.Context) {
 	defer p.releaseLease(ctx)
 	defer p.resumeRedis()
+	p.readableSince = time.Now()
 	for {
 		began := time.Now()
 		more, err := p.poll(ctx)
-		if !errors.Is(err, errRead) {
+		if errors.Is(err, errRead) {
+			p.readableSince = time.Now()
+			p.forgetIDs()
+		} else {
 			more = p.upkeep(ctx) || more
 		}
 		if ctx.Err() != nil {
@@ -96,6 +101,15 @@ func (p *poller) poll(ctx context.Context) (more bool, err error) {
 	return more, cmp.Or(scanErr, err)
 }
 
+// forgetIDs allows for a database that returns without its latest rows, as after
+// a failover, and gives their ids to others. In a fleet, what the scanner skips
+// still comes through Redis, and it may have a whole outage's rows to repeat.
+func (p *poller) forgetIDs() {
+	if p.sent = nil; p.core.Fleet == nil {
+		p.scanner = newScanner()
+	}
+}
+
 // upkeep deletes a batch of old rows and counts the backlog, when each is due.
 // It reports whether more old rows are waiting.
 func (p *poller) upkeep(ctx context.Context) (more bool) {
@@ -103,7 +117,11 @@ func (p *poller) upkeep(ctx context.Context) (more bool) {
 	if now.Before(p.purgeAt) {
 		return false
 	}
-	rows, err := p.table.expired(ctx)
+	var rows []row
+	var err error
+	if now.Sub(p.readableSince) >= retention { // rows also age while no instance can read them
+		rows, err = p.table.expired(ctx)
+	}
 	if err == nil {
 		err = p.table.remove(ctx, rows)
 	}

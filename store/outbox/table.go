@@ -17,7 +17,7 @@ const (
 	maxBacklog   = 100_000 // rows counted
 
 	// A delivered row stays this long, for the instances that Redis does not reach.
-	retentionSeconds = 5
+	retention = 5 * time.Second
 )
 
 var (
@@ -51,7 +51,7 @@ func (t table) before(ctx context.Context, id int64) ([]row, error) {
 }
 
 func (t table) expired(ctx context.Context) ([]row, error) {
-	return t.read(ctx, fmt.Sprintf("delivered > 0 AND delivered < %s - %d ORDER BY delivered", t.now, retentionSeconds))
+	return t.read(ctx, fmt.Sprintf("delivered > 0 AND delivered < %s - %d ORDER BY delivered", t.now, retention/time.Second))
 }
 
 func (t table) markDelivered(ctx context.Context, rows []row) error {

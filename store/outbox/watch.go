@@ -14,7 +14,8 @@ import (
 // Watch says what a change to a table's rows means for the cache. A table may
 // have several. Spell names as the database stores them, without quotes.
 type Watch struct {
-	// Table is "table" or "schema.table". Required.
+	// Table is "table" or, but for SQLite, "schema.table". With a schema here,
+	// MySQL needs one in [Config.Table] too. Required.
 	Table string
 
 	// Tags are invalidated when a row is inserted, updated or deleted. Each
