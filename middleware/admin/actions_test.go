@@ -165,6 +165,9 @@ func TestInvalidateWarnsOfTagsOfAnUnknownForm(t *testing.T) {
 	expect(t, invalidate(`" product:42"`), 200, `{"state":"done"}`)
 	expect(t, invalidate(`"product:1","prodcut:42"`), 200, `form of \"prodcut:42\"; it knows [product:{id}]."]`)
 	expect(t, invalidate(`"/products/42"`), 200, "looks like a path")
+	expect(t, invalidate(`"product:1,product:2"`), 200, "taken as one tag")
+	expect(t, invalidate(`"product:1 product:2"`), 200, "taken as one tag")
+	expect(t, invalidate(`"product:*"`), 200, "no wildcards")
 	expect(t, invalidate(`"a"`+strings.Repeat(`,"a"`, 9000)), 200, "More of the tags")
 
 	expect(t, invalidate(`"brand:7"`), 200, "warnings")

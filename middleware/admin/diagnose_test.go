@@ -262,3 +262,50 @@ func TestAnOutboxThatFailsOrLagsIsNotHealthy(t *testing.T) {
 	expectDiagnosis(t, diagnose(middleware.OutboxStats{Table: "changes", Backlog: 5, Lag: 11}), admin.Lagging, "changes is 11 s behind")
 	expectDiagnosis(t, diagnose(middleware.OutboxStats{Error: "no such table"}), admin.Lagging, "no such table")
 }
+
+func TestAnOutboxsRemedyBlamesOnlyWhatFails(t *testing.T) {
+	for _, c := range []struct{ redis, failure, remedy string }{
+		{"up", "", "It is draining"},
+		{"none", "", "It is draining"},
+		{"down", "", "Its rows are delivered when Redis is back"},
+		{"up", "no such table", "Fix what the error names"},
+	} {
+		got := admin.Diagnose(middleware.Stats{}, middleware.Stats{Redis: c.redis, Outboxes: []middleware.OutboxStats{{Lag: 11, Error: c.failure}}})
+		if !strings.Contains(got.Remedy, c.remedy) {
+			t.Errorf("%+v: got %q", c, got.Remedy)
+		}
+	}
+}
+
+func TestFailuresThatStaleEntriesCoverAreReported(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newShop(t, nil).mount("products", cached())
+		s.product(1)
+		time.Sleep(80 * time.Minute)
+		before := s.guard.Stats()
+		s.broken.Store(true)
+		if status := s.get("/products/1"); status != 200 {
+			t.Fatalf("got %d, want the stale entry", status)
+		}
+		expectDiagnosis(t, admin.Diagnose(before, s.guard.Stats()), admin.Healthy, "1 of the 1 recent calls to the origin failed")
+	})
+}
+
+func TestASharedCircuitIsLaidToThePipelineThatFails(t *testing.T) {
+	policy := cached()
+	policy.Breaker = newBreaker(t, breaker.Config{MinCalls: 3, Pause: time.Hour})
+	s := newShop(t, nil).mount("products", policy).mount("reviews", policy).mount("idle", policy)
+	before := s.guard.Stats()
+	s.get("/reviews/0")
+	id := 0
+	redistest.Eventually(t, time.Minute, "the circuit to open", func() bool {
+		id--
+		s.product(id)
+		return policy.Breaker.Stats().Open
+	})
+	got := admin.Diagnose(before, s.guard.Stats())
+	expectDiagnosis(t, got, admin.Avalanche, "reviews, though none of its 1 calls")
+	if strings.Contains(got.Summary, "may have recovered") {
+		t.Errorf("the origin is failing, and it says: %s", got.Summary)
+	}
+}

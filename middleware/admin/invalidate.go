@@ -66,10 +66,17 @@ func tagWarnings(tags []string, stats middleware.Stats) (warnings []string) {
 		forms = append(forms[:maxFormsShown], "…")
 	}
 	for _, name := range tags {
-		switch name = strings.TrimSpace(name); {
-		case known(name):
+		name = strings.TrimSpace(name)
+		// A form's parameter matches these too, but they are seldom a row's value.
+		list := strings.Contains(name, ",") || slices.ContainsFunc(strings.Fields(name)[1:], known)
+		switch pattern := strings.HasSuffix(name, "*"); {
+		case known(name) && !list && !pattern:
 		case len(warnings) == maxWarnings:
-			return append(warnings, "More of the tags have unknown forms.")
+			return append(warnings, "More of the tags look wrong.")
+		case list:
+			warnings = append(warnings, fmt.Sprintf("%.80q was taken as one tag, but looks like several: send each apart.", name))
+		case pattern:
+			warnings = append(warnings, fmt.Sprintf("%.80q was taken as it is: tags have no wildcards. To end every entry, invalidate its pipeline.", name))
 		case strings.HasPrefix(name, "/") || strings.Contains(name, "://"):
 			warnings = append(warnings, fmt.Sprintf(`%.80q was taken as a tag, but looks like a path: send it among "paths".`, name))
 		default:

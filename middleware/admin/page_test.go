@@ -18,6 +18,7 @@ import (
 	"github.com/breakwater/breakwater/internal/redistest"
 	"github.com/breakwater/breakwater/middleware"
 	"github.com/breakwater/breakwater/middleware/admin"
+	"github.com/breakwater/breakwater/store/redisbloom"
 )
 
 var (
@@ -202,6 +203,42 @@ func TestPageNoticesEndWithTheirCause(t *testing.T) {
 	b.lacks("Redis has not taken it yet")
 	b.sees("degraded for")
 	b.sees("Invalidated 1 tag")
+}
+
+func TestPageSaysThatAPendingInvalidationEndedWithItsProcess(t *testing.T) {
+	redis := redistest.Start(t)
+	h := newShop(t, redis.Client()).mount("products", cached()).admin(admin.Config{})
+	var restarted atomic.Bool
+	b := startBrowser(t)
+	b.open(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/stats" && restarted.Load() {
+			w.Header().Set("Content-Type", "application/json")
+			fmt.Fprint(w, `{"instance":"next/1","at":"2030-01-01T00:00:00Z","redis":"up","pending_invalidations":0,"memory":{},"pipelines":[],"filters":[]}`)
+			return
+		}
+		h.ServeHTTP(w, r)
+	}), "")
+	b.signIn(token)
+	b.sees("Redis up")
+	redis.Kill()
+	b.sees("Redis unavailable")
+	b.fill("#invalidate textarea", "product:1")
+	b.click("#invalidate button")
+	b.sees("Redis has not taken it yet")
+	restarted.Store(true)
+	b.sees("send it again")
+}
+
+func TestPageGivesAFiltersTroubleInItsOwnWords(t *testing.T) {
+	s := newShop(t, redistest.Start(t).Client())
+	if _, err := redisbloom.New(s.guard, "ids", redisbloom.Config{Key: "ids"}); err != nil {
+		t.Fatal(err)
+	}
+	b := startBrowser(t)
+	b.open(s.admin(admin.Config{}), "")
+	b.signIn(token)
+	b.sees("Redis lacks the RedisBloom module")
+	b.await(`!/scan failed|false positives/.test(document.body.innerText)`) // it has scanned and judged nothing
 }
 
 func TestPageShowsAFrozenServerAsAGap(t *testing.T) {

@@ -131,8 +131,11 @@ func breakdown(w window) []finding {
 
 func openCircuit(w window) finding {
 	f := finding{Diagnosis{Condition: Avalanche}, nil, w.reads - w.cached}
-	if w.failedCalls == 0 {
-		f.Summary = fmt.Sprintf("The circuit is open for %s, which has not tried its origin in the last %.0f s: it may have recovered.", w.Name, w.seconds)
+	if w.failedCalls == 0 { // those that share its breaker may be failing
+		f.Summary = fmt.Sprintf("The circuit is open for %s, which has not tried its origin in the last %.0f s.", w.Name, w.seconds)
+		if w.calls > 0 {
+			f.Summary = fmt.Sprintf("The circuit is open for %s, though none of its %.0f calls to the origin failed in the last %.0f s.", w.Name, w.calls, w.seconds)
+		}
 		f.Remedy = "A request will probe the origin (half-open), and a success closes the circuit."
 		return f
 	}
@@ -191,11 +194,16 @@ func laggingOutboxes(s middleware.Stats) (findings []finding) {
 		d := Diagnosis{
 			Condition: Lagging,
 			Summary:   fmt.Sprintf("The outbox %s is %.0f s behind, with %d rows at its last count: changes to the database may not be served.", o.Table, o.Lag, o.Backlog),
-			Remedy:    "Restore Redis or the database. Do not empty the table: its rows are delivered then.",
+			Remedy:    "It is draining, newest rows first; if the backlog does not fall, slow its writers.",
 		}
-		if o.Error != "" {
+		switch {
+		case o.Error != "":
 			d.Summary += fmt.Sprintf(" Its last poll failed: %.300s.", o.Error)
+			d.Remedy = "Fix what the error names."
+		case s.Redis == "down":
+			d.Remedy = "Its rows are delivered when Redis is back."
 		}
+		d.Remedy += " Do not empty the table: its changes would be lost."
 		if o.Error != "" || o.Lag > maxOutboxLag {
 			findings = append(findings, finding{Diagnosis: d})
 		}
@@ -214,19 +222,24 @@ func warmups(s middleware.Stats) (findings []finding) {
 }
 
 func healthy(windows []window) finding {
-	var reads, cached, unserved float64
+	var reads, cached, unserved, calls, failedCalls float64
 	var refusals string
 	for _, w := range windows {
 		refusals += w.refusals()
+		calls, failedCalls = calls+w.calls, failedCalls+w.failedCalls
 		if unserved += w.unserved; !w.Strict {
 			reads, cached = reads+w.reads-w.filtered, cached+w.cached
 		}
 	}
+	const where = "The charts show in which pipeline; the application's log should say why."
 	d := Diagnosis{Condition: Healthy}
 	switch {
 	case unserved > 0:
 		d.Summary = fmt.Sprintf("No cache failure shows, but the origin failed or was refused for %.0f of the recent requests.%s", unserved, refusals)
-		d.Remedy = "The charts show in which pipeline; the application's log should say why."
+		d.Remedy = where
+	case failedCalls > 0: // writes, refreshes, or loads that stale entries covered
+		d.Summary = fmt.Sprintf("No cache failure shows, but %.0f of the %.0f recent calls to the origin failed.", failedCalls, calls)
+		d.Remedy = where
 	case reads > 0:
 		d.Summary = fmt.Sprintf("The cache served %s of %.0f recent reads.", percent(cached, reads), reads)
 	default:

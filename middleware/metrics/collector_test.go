@@ -89,6 +89,9 @@ func TestAScrapeShowsWhatHappened(t *testing.T) {
 	if err := a.guard.Degrade(t.Context(), "products", time.Hour); err != nil {
 		t.Fatal(err)
 	}
+	if err := a.guard.Limit(t.Context(), "empty", middleware.Limit{PerIP: "5-S"}, time.Hour); err != nil {
+		t.Fatal(err)
+	}
 
 	for _, line := range []string{
 		`requests_total{outcome="hit",pipeline="products"} 3`,
@@ -105,6 +108,9 @@ func TestAScrapeShowsWhatHappened(t *testing.T) {
 		`load_waiters_bucket{pipeline="products",le="10"} 2`,
 		`degraded{pipeline="products"} 1`,
 		`degraded{pipeline="empty"} 0`,
+		`limited{pipeline="products"} 0`,
+		`limited{pipeline="empty"} 1`,
+		`limit_store_down{pipeline="products"} 0`,
 		`circuit_open{pipeline="products"} 0`,
 		`gate_capacity{pipeline="products"} 64`,
 		`memory_null_entries 1`,

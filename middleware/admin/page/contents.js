@@ -31,7 +31,7 @@ function showWarmup({ running, total, done, failed, failures = [], error }) {
 }
 
 const invalidate = $("#invalidate");
-let invalidation; // the latest from this page: {what, warnings, pending}
+let invalidation; // the latest from this page: {what, warnings, pending, instance}
 
 invalidate.elements.kind.onchange = ({ target }) => {
   invalidate.elements.names.placeholder = { tags: "product:42", paths: "/products/42", pipelines: "products" }[target.value];
@@ -45,18 +45,21 @@ onSubmit(invalidate, async ({ kind: { value: kind }, names }) => {
     : lines(names.value.replaceAll(",", "\n"));
   if (kind === "pipelines" && !confirm(`Every entry of ${items.join(", ")} will be loaded again, and none is served stale meanwhile.`)) return;
   invalidation = undefined;
+  const { instance } = latest.stats;
   const reply = await act($(".receipt", invalidate), "invalidate", { [kind]: items });
   if (!reply) return;
   const what = `${plural(items.length, kind.slice(0, -1))} at ${new Date().toLocaleTimeString()}`;
-  invalidation = { what, warnings: reply.warnings ?? [], pending: reply.state === "pending" };
+  invalidation = { what, warnings: reply.warnings ?? [], pending: reply.state === "pending", instance };
 });
 
 // showInvalidation needs stats that are newer than the invalidation. They are: an action ends older polls.
 function showInvalidation(stats) {
   if (!invalidation) return;
-  invalidation.pending &&= stats.pending_invalidations > 0;
+  const elsewhere = stats.instance !== invalidation.instance;
+  invalidation.pending &&= elsewhere || stats.pending_invalidations > 0;
   const { what, warnings, pending } = invalidation;
-  const text = `Invalidated ${what}${pending ? " on this instance only: Redis has not taken it yet" : ""}.`;
+  const doubt = elsewhere ? " in another process, and Redis may never have taken it: send it again" : " on this instance only: Redis has not taken it yet";
+  const text = `Invalidated ${what}${pending ? doubt : ""}.`;
   say($(".receipt", invalidate), [text, ...warnings].join("\n"), pending || warnings.length ? "warn" : "good");
 }
 
@@ -77,7 +80,7 @@ function showFilter(f, rebuild, now) {
     f.filtering ? ["filtering", "good"] : ["passing all", "warn"],
     [plural(f.ids, "id")],
     [count(f.rejected) + " refused"],
-    [(100 * f.observed_false_positive_rate).toFixed(2) + "% false positives"],
+    f.rejected + f.false_positives > 0 && [(100 * f.observed_false_positive_rate).toFixed(2) + "% false positives"],
     f.last_rebuild && [`built ${duration(Math.max(now - unixSeconds(f.last_rebuild), 0))} ago`],
   ]);
   say($(".result", node), ...describeRebuild(f, rebuild, now));
@@ -87,7 +90,7 @@ function describeRebuild(f, rebuild, now) {
   const scanned = f.scanned ? `: ${plural(f.scanned, "id")} read${f.ids ? " of about " + count(f.ids) : ""}` : "";
   if (rebuild?.running) return [`Rebuilding for ${duration(Math.max(now - unixSeconds(rebuild.started), 0))}${scanned}.`];
   if (scanned) return [`Scanning${scanned}.`];
-  if (f.last_error) return ["The last scan failed: " + f.last_error, "bad"];
+  if (f.last_error) return ["Error: " + f.last_error, "bad"];
   if (rebuild && !rebuild.error) return [`Rebuilt here in ${duration(unixSeconds(rebuild.ended) - unixSeconds(rebuild.started))}, at ${new Date(rebuild.ended).toLocaleTimeString()}.`, "good"];
   return [];
 }
