@@ -37,7 +37,8 @@ func TestFirstReleaseSharesARedisWithThisOne(t *testing.T) {
 	})
 	server := redistest.Start(t)
 	redis := server.Client()
-	args := []string{"-upstream", upstream, "-ttl", "1h", "-timeout", "1m", "-redis", server.Addr()}
+	args := []string{"-upstream", upstream, "-ttl", "1h", "-timeout", "1m", "-redis", server.Addr(), "-admin", "127.0.0.1:0"}
+	t.Setenv("BREAKWATER_ADMIN_TOKEN", "secret")
 	old, current := exampletest.Exec(t, binary, args...), exampletest.Start(t, run, args...)
 	count := func(pattern string) int { return len(redis.Keys(t.Context(), pattern).Val()) }
 
@@ -82,6 +83,41 @@ func TestFirstReleaseSharesARedisWithThisOne(t *testing.T) {
 			})
 		})
 	}
+
+	t.Run("the old one ignores a limit, and both obey the other's degrade switch", func(t *testing.T) {
+		post := func(to *exampletest.Instance, route, body string) {
+			if got := to.Do(http.MethodPost, to.AdminURL+route, body, "Authorization: Bearer secret"); got.Status/100 != 2 {
+				t.Fatalf("%s: %+v", route, got)
+			}
+		}
+		order := func(to *exampletest.Instance, route, fields string) {
+			post(to, route, `{"pipeline":"proxy",`+fields+`}`)
+		}
+		await := func(in *exampletest.Instance, status int) {
+			redistest.Eventually(t, patience, fmt.Sprint("status ", status), func() bool { return in.Get(newPath(), host).Status == status })
+		}
+		kept, changed := share(t, current, old), share(t, current, old)
+		order(current, "/limit", `"per_ip":"1-H","max_concurrent":1,"block":["127.0.0.0/8"],"for":"1h"`)
+		await(current, http.StatusForbidden)
+
+		// The log is read in order, so the old one has read the limit once it obeys this.
+		post(current, "/invalidate", `{"paths":["`+changed+`"]}`)
+		redistest.Eventually(t, patience, "the log to be read", func() bool { return !old.Get(changed, host).Hit() })
+		old.Get(kept, host).Want(t, http.StatusOK, "version").WantHit(t, true)
+		old.Get(newPath(), host).Want(t, http.StatusOK, "version")
+
+		order(current, "/degrade", `"for":"1h"`)
+		await(old, http.StatusServiceUnavailable)
+		order(current, "/degrade", `"for":"0"`)
+		await(old, http.StatusOK)
+
+		order(old, "/degrade", `"for":"1h"`)
+		order(current, "/limit", `"for":"0"`)
+		await(current, http.StatusServiceUnavailable)
+		old.Get(newPath(), host).Want(t, http.StatusServiceUnavailable, "")
+		order(old, "/degrade", `"for":"0"`)
+		await(current, http.StatusOK)
+	})
 
 	t.Run("the old one writes and the log is trimmed, then a new one starts", func(t *testing.T) {
 		kept, changed := make([]string, 20), share(t, old, current)
