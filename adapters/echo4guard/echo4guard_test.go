@@ -176,6 +176,17 @@ func TestGroupLetsWhatItDoesNotRoutePassThrough(t *testing.T) {
 	})
 }
 
+func TestMethodThatARouteLacksPassesThrough(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rig := adaptertest.New(t, func(p *middleware.Policy) { p.Params.Path = middleware.Rules{"id": middleware.Int(1, 9)} })
+		e, _ := newRouter(rig, func(echo.Context) error { return nil }, echo4guard.Middleware(rig.Pipeline))
+		e.GET("/products/:id", func(c echo.Context) error { return c.String(200, "tea") })
+		adaptertest.Want(t, e, "GET /products/1", 200, "tea")
+		adaptertest.Want(t, e, "HEAD /products/1", 405, "sorry")
+		adaptertest.Want(t, e, "PUT /products/1", 405, "sorry")
+	})
+}
+
 func TestWithoutAForkRequestsWaitForTheirHandlerAndStillHit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		rig := adaptertest.New(t, func(p *middleware.Policy) {

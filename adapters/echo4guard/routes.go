@@ -24,7 +24,8 @@ func (r *routes) matched(c echo.Context) bool {
 		r.table.Store(table)
 	}
 	methods, catchAll := table.catchAlls[c.Path()]
-	return c.Path() != "" && (!catchAll || slices.Contains(methods, c.Request().Method))
+	otherMethod := c.Get(echo.ContextKeyHeaderAllow) != nil // Echo responds by itself, with 405 or to OPTIONS
+	return c.Path() != "" && !otherMethod && (!catchAll || slices.Contains(methods, c.Request().Method))
 }
 
 func newRouteTable(e *echo.Echo) *routeTable {
