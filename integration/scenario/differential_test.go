@@ -92,6 +92,10 @@ func excuse(plain, protected facts) {
 		if plain["client status"] == "304 false" && protected[who+"Last-Modified"] == "" {
 			drop(who + "Last-Modified")
 		}
+		// It has the Vary of the stored response too, which middleware may leave out of its own (RFC 9110 §15.4.5).
+		if plain["client status"] == "304 false" && strings.HasPrefix(protected[who+"Vary"], strings.TrimSuffix(plain[who+"Vary"], "]")) {
+			drop(who + "Vary")
+		}
 		// Compressing middleware may decide otherwise. Bodies are compared as the client decodes them.
 		if plain[who+"Content-Encoding"] != protected[who+"Content-Encoding"] {
 			if drop(who+"Content-Encoding", who+"Vary"); plain["client body"] == "" {
