@@ -77,3 +77,10 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} has lost Redis: it loads for itself, and misses the others' invalidations."
+
+      - alert: BreakwaterFleetShareUnleased
+        expr: breakwater_gate_unleased == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "Redis does not confirm the fleet share of {{ $labels.pipeline }} on {{ $labels.instance }}: the share cannot grow, and the fleet may exceed its cap."

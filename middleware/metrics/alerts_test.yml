@@ -164,3 +164,22 @@ tests:
           - exp_labels: {severity: critical, instance: a}
             exp_annotations:
               summary: "a has lost Redis: it loads for itself, and misses the others' invalidations."
+
+  - name: an unleased fleet share alerts after a minute, and not while an instance starts
+    interval: 15s
+    input_series:
+      - {series: 'breakwater_gate_unleased{pipeline="products",instance="a"}', values: 0 1x6 0x3}
+      - {series: 'breakwater_gate_unleased{pipeline="products",instance="b"}', values: _x5 1 0x4}
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: BreakwaterFleetShareUnleased
+        exp_alerts: []
+      - eval_time: 75s
+        alertname: BreakwaterFleetShareUnleased
+        exp_alerts:
+          - exp_labels: {severity: warning, pipeline: products, instance: a}
+            exp_annotations:
+              summary: "Redis does not confirm the fleet share of products on a: the share cannot grow, and the fleet may exceed its cap."
+      - eval_time: 2m
+        alertname: BreakwaterFleetShareUnleased
+        exp_alerts: []
