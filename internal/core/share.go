@@ -22,9 +22,6 @@ func (c *Core) leaseShare(g *Group) {
 		return
 	}
 	lease := share.New(g.Breaker, share.Options{Redis: c.Redis, Link: c.Link, Prefix: c.Prefix, Logger: g.Logger})
-	if lease == nil { // another Guard of this process has it
-		return
-	}
 	if c.leases == nil {
 		c.leases = map[*origin.Breaker]*share.Lease{}
 	}

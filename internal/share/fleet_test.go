@@ -2,6 +2,7 @@ package share
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"os"
 	"strings"
@@ -40,6 +41,10 @@ func newMember(client redis.Scripter, cfg origin.Config, names ...string) member
 	if err != nil {
 		panic(err)
 	}
+	return lease(client, b, names...)
+}
+
+func lease(client redis.Scripter, b *origin.Breaker, names ...string) member {
 	quiet := slog.New(slog.DiscardHandler)
 	m := member{b, New(b, Options{Redis: client, Link: link.New("redis", quiet), Prefix: prefix, Logger: quiet})}
 	for _, name := range names {
@@ -51,11 +56,15 @@ func newMember(client redis.Scripter, cfg origin.Config, names ...string) member
 // join runs a member's lease until stop, or the end of the test.
 func join(t testing.TB, client redis.Scripter, cfg origin.Config, names ...string) (m member, stop func()) {
 	m = newMember(client, cfg, names...)
+	return m, m.run(t)
+}
+
+func (m member) run(t testing.TB) (stop func()) {
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
 	running.Go(func() { m.lease.Run(ctx) })
 	t.Cleanup(running.Wait)
-	return m, func() { cancel(); running.Wait() }
+	return func() { cancel(); running.Wait() }
 }
 
 func capOf(slots int) origin.Config {
@@ -231,6 +240,32 @@ func TestNoInstanceStarvesWithMoreInstancesThanSlots(t *testing.T) {
 	stop()
 }
 
+// An application that reloads its settings starts a new guard, and then closes the old one.
+func TestSecondLeaseOfABreakerTakesOverFromTheFirst(t *testing.T) {
+	t.Parallel()
+	client := redistest.Start(t).Client()
+	first, stop := join(t, client, capOf(12), "products")
+	first.await(t, 12)
+	second := lease(client, first.Breaker, "products")
+	second.run(t)
+	stop()
+	second.await(t, 12)
+}
+
+// As after a failover to a replica whose clock is an hour behind.
+func TestLeasesAndLearningEndThoughRedisClockWentBack(t *testing.T) {
+	t.Parallel()
+	client := redistest.Start(t).Client()
+	ledger := fmt.Sprintf(`{"born":%[1]d,"at":%[1]d,"learned":%[1]d,"lists":{"l":[%[2]q]},"members":{
+		"dead":{"seq":9,"at":%[1]d,"cap":12,"wants":5,"list":"l","turn":%[1]d,"share":5,"held":5,"brought":0}}}`,
+		time.Now().Add(time.Hour).UnixMilli(), digest("products"))
+	if err := client.Set(t.Context(), "{"+prefix+"}shares", ledger, 0).Err(); err != nil {
+		t.Fatal(err)
+	}
+	m, _ := join(t, client, capOf(12), "products")
+	m.await(t, 12)
+}
+
 func TestCallsCostNoCallToRedis(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
@@ -257,7 +292,7 @@ func TestLedgerOfTheFirstFormatIsRead(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	// It is dated in the year 2100, so its member's lease of 5 slots still runs.
+	// It is dated in the year 2100, so its member's lease of 5 slots runs from the first renewal.
 	if err := client.Set(t.Context(), "{"+prefix+"}shares", golden, 0).Err(); err != nil {
 		t.Fatal(err)
 	}

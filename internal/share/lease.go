@@ -52,6 +52,7 @@ type Lease struct {
 	names []string   // sorted
 
 	// The rest belongs to Run.
+	joined   bool
 	report   report
 	wantedAt time.Time
 	failures int // in a row
@@ -72,13 +73,11 @@ type report struct {
 }
 
 // New returns the lease of b, which then has no slots until Run gets it some.
-// It returns nil if b has a lease already.
+// If b has a lease already, the new one takes over when that ends.
 func New(b *origin.Breaker, o Options) *Lease {
 	slots, name := b.Fleet()
 	l := &Lease{Options: o, breaker: b, wake: make(chan struct{}, 1), report: report{ID: rand.Text()[:13], Cap: slots}}
-	if !b.Join(l.wake) {
-		return nil
-	}
+	l.joined = b.Join(l.wake)
 	if name != "" {
 		l.AddName("fleet name " + name) // no pipeline's name has a space
 	}
@@ -96,6 +95,11 @@ func digest(s string) string { return strconv.FormatUint(xxhash.Sum64String(s), 
 
 // Run renews the lease until ctx ends, and then gives the share back.
 func (l *Lease) Run(ctx context.Context) {
+	for ; !l.joined; l.joined = l.breaker.Join(l.wake) {
+		if !sleep(ctx, shortPause, nil) {
+			return
+		}
+	}
 	defer l.leave(context.WithoutCancel(ctx))
 	for {
 		soon := l.renew(ctx)

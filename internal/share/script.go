@@ -25,7 +25,8 @@ if not ledger or now - ledger.at > silence or report.seen > ledger.at then
 	ledger = {born = born, at = born, learned = now + learn, members = {}, lists = {}}
 end
 if report.seen > 0 and report.seen < ledger.born then ledger.learned = ledger.born + relearn end
-ledger.at = math.max(now, ledger.at)
+-- Redis's clock may go back. The version does not, and no wait grows longer.
+ledger.at, ledger.learned = math.max(now, ledger.at), math.min(ledger.learned, now + relearn)
 
 local members, lists = ledger.members, ledger.lists
 local me = members[report.id] or {seq = 0, turn = 0, share = 0, brought = report.share}
@@ -35,6 +36,7 @@ members[report.id], lists[report.list] = me, report.names
 
 local used = {}
 for id, m in pairs(members) do
+	m.at, m.turn = math.min(m.at, now), math.min(m.turn, now)
 	if now - m.at > lease then members[id] = nil else used[m.list] = true end
 end
 local names, joined, grew = {}, {}, true
