@@ -19,7 +19,8 @@ type circuit struct {
 	percent        int // 0 if it never opens
 	pause, timeout time.Duration
 
-	open bool
+	open     bool
+	openedAt time.Time
 	// era changes whenever open does. A call from an earlier era says nothing
 	// of the origin as it is now.
 	era uint64
@@ -44,6 +45,23 @@ func newCircuit(cfg Config) circuit {
 	}
 }
 
+// lapsed reports whether the circuit is open for just one client or group, which
+// has long stopped calling and so will never send the probe that closes it.
+func (c *circuit) lapsed(now time.Time) bool {
+	return c.open && now.Sub(c.probeAt) > window && now.Sub(c.proberAt) > window && c.othersServed(c.openedAt)
+}
+
+// othersServed reports whether calls have got past the open circuit and succeeded, since the given time.
+func (c *circuit) othersServed(since time.Time) bool {
+	return c.client.othersSucceed(since, c.percent) || c.group.othersSucceed(since, c.percent)
+}
+
+func (c *circuit) close(now time.Time) {
+	c.open = false
+	c.era++
+	c.stats.reset(now)
+}
+
 // blocks reports whether a call from s may run only as a probe.
 func (c *circuit) blocks(s source) bool {
 	return c.open && !c.client.spares(s.client, c.percent) && !c.group.spares(s.group, c.percent)
@@ -51,7 +69,7 @@ func (c *circuit) blocks(s source) bool {
 
 // openToAll reports whether the circuit is open, and nobody is known to get past it.
 func (c *circuit) openToAll(now time.Time) bool {
-	return c.open && !c.client.othersSucceed(now, c.percent) && !c.group.othersSucceed(now, c.percent)
+	return c.open && !c.lapsed(now) && !c.othersServed(now.Add(-window))
 }
 
 // allows reports whether a call from s may run, if only as a probe.
@@ -78,6 +96,9 @@ func (c *circuit) probedLast(s source) bool {
 
 // begin notes the start of a call that the circuit allows.
 func (c *circuit) begin(now time.Time, p *Permit) {
+	if c.lapsed(now) {
+		c.close(now)
+	}
 	p.era = c.era
 	if !c.blocks(p.source()) {
 		return
@@ -112,9 +133,7 @@ func (c *circuit) record(now time.Time, p *Permit, verdict Verdict) bool {
 	case p.probe && failed:
 		c.postpone(now, p)
 	case p.probe:
-		c.open = false
-		c.era++
-		c.stats.reset(now)
+		c.close(now)
 	case failed:
 		return c.fail(now, p)
 	default:
@@ -161,7 +180,7 @@ func (c *circuit) trip(now time.Time) bool {
 	if !c.stats.tripped(now) {
 		return false
 	}
-	c.open = true
+	c.open, c.openedAt = true, now
 	c.era++
 	c.probeAt, c.probe, c.prober = now.Add(c.pause), nil, source{}
 	return true

@@ -100,6 +100,28 @@ func TestBusyBrokenClientCannotTakeEveryProbe(t *testing.T) {
 	})
 }
 
+func TestCircuitClosesOnceItsOneBrokenClientHasLeft(t *testing.T) {
+	inBubble(t, Config{}, func(t *testing.T, b *Breaker) {
+		send := func(client uint64, verdict Verdict) (served bool) {
+			p, err := b.Acquire(t.Context(), Call{Client: client})
+			if err == nil {
+				p.Report(verdict)
+				p.Release()
+			}
+			return err == nil
+		}
+		for broken := range uint64(3) {
+			for send(10+broken, Failure) {
+			}
+			if !send(1, Success) {
+				t.Fatalf("broken client %d opened the circuit for another", broken)
+			}
+			time.Sleep(time.Minute)
+			wantOpen(t, b, false)
+		}
+	})
+}
+
 func TestUsedBreakersLeaveNoGoroutine(t *testing.T) {
 	// The bubble fails if a goroutine outlives it.
 	synctest.Test(t, func(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 
 const unlimited = math.MaxInt32
 
-func orUnlimited(limit int) int { return cmp.Or(max(limit, 0), unlimited) }
+func orUnlimited(limit int) int { return cmp.Or(min(max(limit, 0), unlimited), unlimited) }
 
 // capacity returns the cap in force. The tuner's is never above MaxConcurrent.
 func (b *Breaker) capacity() int { return min(b.tuner.cap, b.share.slots) }

@@ -56,7 +56,7 @@ func (s *suspect[K]) spares(k K, percent int) bool {
 	return k != s.leader && !s.othersFail(percent)
 }
 
-// othersSucceed reports whether the others are known to be served.
-func (s *suspect[K]) othersSucceed(now time.Time, percent int) bool {
-	return now.Sub(s.succeeded) < window && !s.othersFail(percent)
+// othersSucceed reports whether the others have been served since the given time, and still are.
+func (s *suspect[K]) othersSucceed(since time.Time, percent int) bool {
+	return !s.succeeded.Before(since) && !s.othersFail(percent)
 }
