@@ -44,7 +44,7 @@ type Chain struct {
 	prefix     string
 	custom     store.Tier // nil without one
 	customLink *link.Link
-	nulls      *rate.Limiter
+	nullRate   *rate.Limiter
 	seenOnce   allowance
 	// self is the epoch of stamps that count in our own ticks, which is all we
 	// have without the fleet. No other process accepts them.
@@ -60,7 +60,7 @@ func New(m *Memory, prefix string, custom store.Tier, customLink *link.Link, f *
 		prefix:     prefix,
 		custom:     custom,
 		customLink: customLink,
-		nulls:      rate.NewLimiter(nullsPerSecond, nullsPerSecond),
+		nullRate:   rate.NewLimiter(nullsPerSecond, nullsPerSecond),
 		seenOnce:   allowance{left: m.size / 2, byMinute: map[int64]int{}},
 		self:       rand.Uint64() | 1<<63,
 	}

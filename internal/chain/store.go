@@ -63,7 +63,7 @@ func (c *Chain) Store(ctx context.Context, writes []Write, now int64) {
 
 // value returns what to store for a write, if anything, and whether Redis gets it.
 func (c *Chain) value(ctx context.Context, w Write, now int64) (v fleet.Value, toRedis bool) {
-	if e := w.Entry; e != nil && c.valid(e) && (!e.Null || c.nulls.Allow()) {
+	if e := w.Entry; e != nil && c.valid(e) && (!e.Null || c.allowNull()) {
 		lifetime := time.Duration(max(e.Keep-now, 1)) * time.Millisecond
 		if e.Null {
 			lifetime = min(lifetime, maxNullTime)
@@ -78,4 +78,12 @@ func (c *Chain) value(ctx context.Context, w Write, now int64) (v fleet.Value, t
 		return fleet.Value{Key: c.prefix + Name(w.Key), Data: []byte{0}, TTL: time.Second}, c.Shared(nil)
 	}
 	return fleet.Value{}, false
+}
+
+// allowNull takes a lock, since Allow reads the time before it takes its own. A
+// caller delayed in between would set the limiter back, and win that time twice.
+func (c *Chain) allowNull() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.nullRate.Allow()
 }
