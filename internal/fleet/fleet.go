@@ -93,6 +93,7 @@ func (f *Fleet) Start() {
 	f.workers.Go(func() { f.follow(ctx, sync.OnceFunc(func() { close(tried) })) })
 	f.workers.Go(func() { f.keepRetrying(ctx) })
 	f.workers.Go(func() { f.keepSaving(ctx) })
+	f.workers.Go(func() { f.diagnose(ctx) })
 	f.workers.Go(func() { f.warmAtStart(ctx) })
 	select {
 	case <-tried:

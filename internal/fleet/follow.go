@@ -39,6 +39,21 @@ func (f *Fleet) follow(ctx context.Context, tried func()) {
 	}
 }
 
+// diagnose lets the link log why Redis is down. go-redis retries a READONLY reply
+// on new connections, which can outlast every ordinary heartbeat.
+func (f *Fleet) diagnose(ctx context.Context) {
+	const timeout = 10 * upkeepTimeout
+	for pause(ctx, warnAfter) {
+		if f.Link.Up() {
+			continue
+		}
+		_, _ = link.Upkeep(ctx, f.Link, timeout, func(ctx context.Context) (tag.Stamp, error) {
+			head, err := f.appender(nil)(ctx)
+			return head, cmp.Or(err, link.ErrSlow) // a success this slow must not close the circuit
+		})
+	}
+}
+
 // follower is the state of the one goroutine that reads the log.
 type follower struct {
 	*Fleet

@@ -90,6 +90,11 @@ func TestClientOfAReplicaIsNotUp(t *testing.T) {
 	replica.Follow(master)
 	s.start(master.Client()).awaitRedis("up")
 	s.start(replica.Client()).wantDown("READONLY")
+
+	// From here, go-redis's retries outlast our timeout, as they do on a busy machine.
+	link := redistest.NewProxy(t, replica.Addr())
+	link.Delay(40 * time.Millisecond)
+	s.start(link.Client()).wantDown("READONLY")
 }
 
 func TestUserThatMayNotReadTheLogIsNotUp(t *testing.T) {
