@@ -28,13 +28,14 @@ func (g *ghosts) size() int { return len(g.cells) * int(unsafe.Sizeof(ghost{})) 
 
 func (g *ghosts) now(queue uint8) uint16 { return uint16(g.evicted[queue]/g.unit)<<1 | uint16(queue) }
 
-func (g *ghosts) add(it *item) {
-	g.evicted[it.queue] += int(it.size)
-	g.cells[home(it.hash, len(g.cells))] = ghost{uint16(it.hash), g.now(it.queue)}
+// add records an eviction, and the queue that would have kept the item by being larger.
+func (g *ghosts) add(it *item, queue uint8) {
+	g.evicted[queue] += int(it.size)
+	g.cells[home(it.hash, len(g.cells))] = ghost{uint16(it.hash), g.now(queue)}
 }
 
-// take forgets a key's ghost. It returns the queue that evicted the key, and the
-// bytes which that queue has evicted since.
+// take forgets a key's ghost. It returns the queue that it was recorded under,
+// and the bytes evicted under that queue since.
 func (g *ghosts) take(hash uint32) (queue uint8, age int, ok bool) {
 	cell := &g.cells[home(hash, len(g.cells))]
 	if cell.hash != uint16(hash) {

@@ -54,7 +54,7 @@ func decodedSize(e *entry.Entry) int {
 // worthDecoding reports whether an item with this heat should be kept decoded.
 // The heat that it takes doubles with each 128th of the table so spent.
 func (t *table) worthDecoding(heat uint64) bool {
-	return heat>>(t.decoded.Load()*128/int64(t.budget)) >= hitHeat
+	return heat>>(t.decoded.Load()*128/int64(t.size)) >= hitHeat
 }
 
 // keepDecoded gives an item of the table its decoded form.

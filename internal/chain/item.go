@@ -55,7 +55,13 @@ func newItem(hash uint32, key []byte, e *entry.Entry, since Tick) *item {
 
 func (it *item) key() []byte { return it.data[:it.keySize] }
 
-// value returns what freecache is to hold.
+// born returns table.admitted as of the key's entry into probation, or 0 if it
+// skipped that. It borrows the place of the tick, which only value fills.
+func (it *item) born() uint64 { return binary.LittleEndian.Uint64(it.data[it.keySize:]) }
+
+func (it *item) setBorn(born uint64) { binary.LittleEndian.PutUint64(it.data[it.keySize:], born) }
+
+// value returns what freecache is to hold, once the item is evicted.
 func (it *item) value() []byte {
 	value := it.data[it.keySize:]
 	binary.LittleEndian.PutUint64(value, it.checked.Load())

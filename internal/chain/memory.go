@@ -1,14 +1,10 @@
 package chain
 
 import (
-	"encoding/binary"
 	"hash/maphash"
-	"math"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
-
-	"github.com/coocood/freecache"
 
 	"github.com/breakwater/breakwater/internal/entry"
 	"github.com/breakwater/breakwater/internal/tag"
@@ -16,11 +12,15 @@ import (
 
 // Shares of the configured memory, in 32nds.
 const (
-	entriesShare  = 25
-	overflowShare = 2
-	nullsShare    = 3
-	marksShare    = 2
+	marksShare = 2
+	nullsShare = 1
+
+	// Real entries have the rest, and these come out of it.
+	overflowShare = 2 // from the first entry that is small enough for freecache
+	nullsLoan     = 2 // while real entries have no use for it
 )
+
+const minNullsSize = 512 << 10 // so that a large error page fits
 
 // Memory is the part of the chain inside this process. Null entries have a
 // table of their own, so that a flood of missing ids evicts only its kind.
@@ -31,8 +31,7 @@ type Memory struct {
 	seed           maphash.Seed
 	entries, nulls *table
 	// overflow takes what entries evicts, if it is small enough, and a hit moves it back.
-	overflow *freecache.Cache
-	seconds  seconds
+	overflow overflow
 
 	// mu serialises writers, which keep a key in one place. Hits never wait for it.
 	mu      sync.Mutex
@@ -40,21 +39,21 @@ type Memory struct {
 	hand    int // the slot at which takeExtensions goes on
 }
 
-// seconds is freecache's clock, which spares every hit a second look at the
-// time. It lags by up to a second; the deadlines that count are in the entry.
-type seconds struct{ atomic.Uint32 }
-
-func (s *seconds) Now() uint32 { return s.Load() }
-
 // NewMemory returns tables that take about size bytes in all. Call Sweep every second.
 func NewMemory(size int, now int64) *Memory {
 	m := &Memory{size: size, seed: maphash.MakeSeed()}
 	m.marks = tag.NewMarks(size / 32 * marksShare)
-	m.entries = newTable(size/32*entriesShare, m.demote)
-	m.nulls = newTable(size/32*nullsShare, func(*item) {})
-	m.seconds.Store(uint32(now / 1000))
-	m.overflow = freecache.NewCacheCustomTimer(size/32*overflowShare, &m.seconds)
+	m.nulls = newTable(max(size/32*nullsShare, minNullsSize), func(*item) {})
+	m.entries = newTable(size-size/32*marksShare-m.nulls.size, m.overflow.put)
+	m.overflow.size = size / 32 * overflowShare
+	m.Sweep(now)
 	return m
+}
+
+// lend lets null entries have room that real ones leave free, and takes back
+// what those now need.
+func (m *Memory) lend(now int64) {
+	m.nulls.resize(m.nulls.size+min(m.entries.budget-m.entries.used(), m.size/32*nullsLoan), now)
 }
 
 // hash is odd, since the index and the ghosts take zero for none.
@@ -97,7 +96,7 @@ func (m *Memory) Get(key []byte, now int64, s *Scratch) Found {
 	if it == nil {
 		if it, slot = m.nulls.get(hash, key); it != nil {
 			t = m.nulls
-		} else if tick, ok := s.read(m.overflow, key); ok {
+		} else if tick, ok := m.overflow.get(key, s); ok {
 			return m.checkOverflow(key, tick, now, s)
 		} else if it, slot = t.get(hash, key); it == nil { // it may have been moving up
 			return Found{}
@@ -136,15 +135,6 @@ func (m *Memory) Get(key []byte, now int64, s *Scratch) Found {
 	return found
 }
 
-func (s *Scratch) read(cache *freecache.Cache, key []byte) (Tick, bool) {
-	value, err := cache.GetWithBuf(key, s.buffer)
-	if err != nil {
-		return 0, false
-	}
-	s.buffer = value
-	return Tick(binary.LittleEndian.Uint64(value)), s.entry.Decode(value[prefixSize:]) == nil
-}
-
 // checkOverflow judges the entry that s has read from freecache.
 func (m *Memory) checkOverflow(key []byte, tick Tick, now int64, s *Scratch) Found {
 	if now >= s.entry.Keep || !m.Current(tick, s.entry.Tags) {
@@ -161,18 +151,12 @@ func (m *Memory) promote(key []byte, now int64) {
 		return
 	}
 	defer m.mu.Unlock()
-	if tick, ok := m.scratch.read(m.overflow, key); ok {
+	if tick, ok := m.overflow.get(key, &m.scratch); ok {
 		it := newItem(m.hash(key), key, &m.scratch.entry, tick)
 		it.queue, it.sighting = protected, sighting(m.scratch.buffer[tickSize])
 		m.entries.put(it, now)
-		m.overflow.Del(key)
+		m.overflow.delete(key)
 	}
-}
-
-// demote copies an evicted item to freecache.
-func (m *Memory) demote(it *item) {
-	lifetime := min(it.keep/1000+1-int64(m.seconds.Load()), math.MaxInt32/2)
-	_ = m.overflow.Set(it.key(), it.value(), int(max(lifetime, 1))) // refused if it is large
 }
 
 // Put replaces the key's entry with a copy of one loaded or fetched since the
@@ -189,12 +173,17 @@ func (m *Memory) Put(key []byte, e *entry.Entry, since Tick, now int64) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.Current(since, e.Tags) {
-		m.marks.Count(e.Tags)
-		home.put(it, now)
-		other.delete(it.hash, key)
-		m.overflow.Del(key)
+	if !m.Current(since, e.Tags) {
+		return
 	}
+	if !e.Null && m.overflow.openFor(it) {
+		m.entries.resize(m.entries.size-m.overflow.size, now)
+	}
+	m.marks.Count(e.Tags)
+	home.put(it, now)
+	other.delete(it.hash, key)
+	m.overflow.delete(key)
+	m.lend(now)
 }
 
 // Delete removes the key's entry.
@@ -204,22 +193,23 @@ func (m *Memory) Delete(key []byte) {
 	defer m.mu.Unlock()
 	m.entries.delete(hash, key)
 	m.nulls.delete(hash, key)
-	m.overflow.Del(key)
+	m.overflow.delete(key)
 }
 
 // Sweep lets a second pass: heat fades, and entries past use leave.
 func (m *Memory) Sweep(now int64) {
-	m.seconds.Store(uint32(now / 1000))
+	m.overflow.seconds.Store(uint32(now / 1000))
 	m.entries.cool()
 	m.nulls.cool()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.entries.sweep(now)
 	m.nulls.sweep(now)
+	m.lend(now)
 }
 
-// Usage is how full memory is. Freecache, which is allocated whole at the start,
-// counts in Entries and not in HotBytes.
+// Usage is how full memory is. Freecache, which is allocated whole, counts
+// in Entries and not in HotBytes.
 type Usage struct{ HotBytes, Entries, NullEntries int64 }
 
 // Usage returns the current figures.
@@ -228,7 +218,7 @@ func (m *Memory) Usage() Usage {
 	defer m.mu.Unlock()
 	return Usage{
 		HotBytes:    int64(m.entries.used()),
-		Entries:     m.entries.count.Load() + m.overflow.EntryCount(),
+		Entries:     m.entries.count.Load() + m.overflow.count(),
 		NullEntries: m.nulls.count.Load(),
 	}
 }

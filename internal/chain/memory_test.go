@@ -82,7 +82,7 @@ func demote(m *Memory, key string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if it, _ := m.entries.get(m.hash([]byte(key)), []byte(key)); it != nil {
-		m.demote(it)
+		m.overflow.put(it)
 		m.entries.delete(it.hash, it.key())
 	}
 }
@@ -153,7 +153,7 @@ func TestAnEvictedEntryIsServedByFreecacheAndMovesBack(t *testing.T) {
 			t.Fatalf("got %+v from tier %q, want tier %q", found.Entry, found.Tier, want)
 		}
 	}
-	if n := m.overflow.EntryCount(); n != 0 {
+	if n := m.overflow.count(); n != 0 {
 		t.Errorf("freecache still holds %d entries", n)
 	}
 }
@@ -346,6 +346,47 @@ func TestAMillionMissingIDsEvictNoRealEntry(t *testing.T) {
 	}
 	if get(m, "large").Entry == nil || get(m, "missing999999").Entry == nil {
 		t.Error("the large entry, or the latest null entry, is gone")
+	}
+}
+
+func TestNullEntriesBorrowOnlyRoomThatIsFree(t *testing.T) {
+	const size = 32 << 20
+	m, e := NewMemory(size, start), null(version(1, 1000))
+	flood := func() int {
+		for range size / 8 / len(e.Body) {
+			put(m, fmt.Sprint("missing", crowded.Add(1)), e)
+		}
+		return m.nulls.used()
+	}
+	if held := flood(); held < size/11 || held > size*3/32 {
+		t.Errorf("null entries hold %d bytes of an empty cache", held)
+	}
+	for range 5 {
+		crowd(m)
+	}
+	before := m.Usage()
+	if held := flood(); held < size/33 || int64(held)+before.HotBytes > size*30/32 {
+		t.Errorf("null entries hold %d bytes beside %d of real ones", held, before.HotBytes)
+	}
+	if after := m.Usage(); after.Entries != before.Entries {
+		t.Errorf("the flood left %d of %d real entries", after.Entries, before.Entries)
+	}
+}
+
+func TestFreecacheTakesItsRoomOnceAnEntryFitsIt(t *testing.T) {
+	m := NewMemory(size, start)
+	crowd(m)
+	put(m, "missing", null(version(1, small)))
+	whole := m.Usage().HotBytes
+	if m.overflow.cache.Load() != nil || whole < size*27/32 {
+		t.Fatalf("freecache is allocated, or large entries have only %d bytes", whole)
+	}
+	put(m, "k", version(1, small))
+	if left := m.Usage().HotBytes; left > size*26/32 {
+		t.Errorf("the table still holds %d bytes of %d", left, whole)
+	}
+	if demote(m, "k"); get(m, "k").Tier != Warm {
+		t.Error("freecache did not take the entry")
 	}
 }
 

@@ -96,7 +96,7 @@ func TestAKeyInDemandKeepsItsWholeLifetimeThroughAFlood(t *testing.T) {
 		"a reload":           func(r *onceRig) { r.load(ctx, "k", version(2, small), start) },
 		"a load after its eviction": func(r *onceRig) {
 			it, _ := r.entries.get(r.hash([]byte("k")), []byte("k"))
-			r.entries.ghosts.add(it)
+			r.entries.ghosts.add(it, probation)
 			r.entries.ghosts.evicted[probation] += 10 * size
 			r.Delete([]byte("k"))
 			r.load(ctx, "k", version(2, small), start)

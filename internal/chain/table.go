@@ -18,30 +18,41 @@ const (
 // hold Memory.mu.
 //
 // It evicts by S3-FIFO: a new key waits in the probation queue, and is protected
-// only if it is hit there or returns soon after its eviction, so a scan evicts
-// nothing in use. As in ARC, the queue whose evictions prove wrong grows at the
-// other's cost, which is what a drifting working set needs.
+// only if it is hit there or returns soon after its eviction, so a scan cannot
+// take the protected queue's room. As in ARC, the queue whose evictions prove wrong
+// grows at the other's cost. Under a drifting working set, where past hits say
+// little, probation grows until the table is nearly a plain FIFO.
 type table struct {
 	index
-	budget  int
+	size    int         // as first given, for readers
+	budget  int         // for items
 	onEvict func(*item) // called while the item can still be found
 
-	queues  [2]queue
-	target  int // bytes that follow an item into probation before it may be evicted
-	ghosts  ghosts
-	decoded atomic.Int64 // bytes in the decoded forms of untyped items
-	hand    int          // the slot at which the next sweep starts
+	admitted uint64 // bytes of new keys so far
+	queues   [2]queue
+	target   int // bytes that follow an item into probation before it may be evicted
+	ghosts   ghosts
+	decoded  atomic.Int64 // bytes in the decoded forms of untyped items
+	hand     int          // the slot at which the next sweep starts
 }
 
 func newTable(size int, onEvict func(*item)) *table {
-	t := &table{ghosts: newGhosts(size), onEvict: onEvict}
-	t.budget = size - t.ghosts.size()
+	t := &table{size: size, ghosts: newGhosts(size), onEvict: onEvict}
 	t.array.Store(new(make([]slot, minSlots)))
-	t.setTarget(0)
+	t.resize(size, 0)
 	return t
 }
 
-func (t *table) setTarget(bytes int) { t.target = min(max(bytes, t.budget/32), t.budget/8*7) }
+// resize evicts what no longer fits.
+func (t *table) resize(size int, now int64) {
+	t.budget = size - t.ghosts.size()
+	t.setTarget(t.target)
+	t.makeRoom(0, now)
+}
+
+func (t *table) setTarget(bytes int) {
+	t.target = min(max(bytes, t.budget/32), t.budget/8*7)
+}
 
 func (t *table) used() int {
 	return t.queues[probation].bytes + t.queues[protected].bytes + int(t.decoded.Load())
@@ -56,12 +67,16 @@ func (t *table) put(it *item, now int64) {
 		return
 	case old != nil:
 		it.queue = old.queue
+		it.setBorn(old.born())
 		it.uses.Store(max(it.uses.Load(), old.uses.Load()))
 		it.sighting = max(it.sighting, seenAgain)
 		t.release(old)
 		s.item.Store(it)
 	default:
-		t.recall(it)
+		t.admitted += uint64(it.size)
+		if t.recall(it); it.queue == probation {
+			it.setBorn(t.admitted)
+		}
 		t.insert(it)
 	}
 	t.makeRoom(int(it.size), now)
@@ -91,11 +106,20 @@ func (t *table) makeRoom(size int, now int64) {
 	for t.used()+size > t.budget {
 		it := t.victim(now)
 		if now < it.keep {
-			t.ghosts.add(it)
+			t.ghosts.add(it, t.blame(it))
 			t.onEvict(it)
 		}
 		t.delete(it.hash, it.key())
 	}
+}
+
+// blame returns the queue that was too small to keep an item. That is probation
+// for any key that a plain FIFO would have kept about as long, even a protected one.
+func (t *table) blame(it *item) uint8 {
+	if born := it.born(); born != 0 && t.admitted-born < uint64(t.budget)/8*9 {
+		return probation
+	}
+	return it.queue
 }
 
 // victim returns the item to evict. Those that it passes over pay with one use.

@@ -136,6 +136,14 @@ func TestEvictionBeatsRecencyOnSkewAndMatchesItOnDrift(t *testing.T) {
 	}{
 		"skew":    {func(int) int { return int(zipf.Uint64()) }, 1},
 		"sliding": {func(i int) int { return i/5 + random.IntN(capacity/2) }, 1.1},
+		// These live keys take nine tenths of the table.
+		"sliding, nearly full": {func(i int) int { return i/10 + random.IntN(capacity*7/10) }, 1.1},
+		"sliding, after skew": {func(i int) int {
+			if i < 30_000 {
+				return -int(zipf.Uint64())
+			}
+			return i/10 + random.IntN(capacity*7/10)
+		}, 1.1},
 		"jumping": {func(i int) int { return i/30_000*capacity + random.IntN(capacity/2) }, 1.1},
 	} {
 		r, trace, loads := newReplay(size), make([]int, 150_000), 0
@@ -147,6 +155,23 @@ func TestEvictionBeatsRecencyOnSkewAndMatchesItOnDrift(t *testing.T) {
 		if t.Logf("%s: %.3f times an LRU's loads", name, ratio); ratio > c.most {
 			t.Errorf("%s: want at most %v", name, c.most)
 		}
+	}
+}
+
+func TestEntriesInUseRegainTheirRoomAfterADriftAndAScan(t *testing.T) {
+	const length, live, inUse = 1000, 4500, 2500
+	r, random := newReplay(size), rand.New(rand.NewPCG(1, 2))
+	for i := range 100_000 {
+		r.read(i/10+random.IntN(live), length)
+	}
+	loads := 0
+	for pass := range 6 {
+		loads = r.cycle(-inUse, inUse, length, 2)
+		loads += r.cycle(1e6+pass*2*live, 2*live, length, 1) - 2*live
+		loads += r.cycle(-inUse, inUse, length, 1)
+	}
+	if loads > inUse/20 {
+		t.Errorf("the sixth scan evicted %d of %d entries in use", loads, inUse)
 	}
 }
 

@@ -1,0 +1,67 @@
+package chain
+
+import (
+	"encoding/binary"
+	"math"
+	"sync/atomic"
+
+	"github.com/coocood/freecache"
+)
+
+// overflow is freecache. That refuses entries above a 1024th of its size, so it
+// is not allocated until there is one that it would take. Writers hold Memory.mu.
+type overflow struct {
+	size    int
+	cache   atomic.Pointer[freecache.Cache]
+	seconds seconds
+}
+
+// seconds is freecache's clock, which spares every hit a second look at the
+// time. It lags by up to a second; the deadlines that count are in the entry.
+type seconds struct{ atomic.Uint32 }
+
+func (s *seconds) Now() uint32 { return s.Load() }
+
+// openFor allocates freecache if this is the first item that fits, and reports whether it did.
+func (o *overflow) openFor(it *item) bool {
+	first := o.cache.Load() == nil && freecache.ENTRY_HDR_SIZE+len(it.data) <= o.size/1024
+	if first {
+		o.cache.Store(freecache.NewCacheCustomTimer(o.size, &o.seconds))
+	}
+	return first
+}
+
+// get decodes the key's entry into s, and returns its tick.
+func (o *overflow) get(key []byte, s *Scratch) (Tick, bool) {
+	cache := o.cache.Load()
+	if cache == nil {
+		return 0, false
+	}
+	value, err := cache.GetWithBuf(key, s.buffer)
+	if err != nil {
+		return 0, false
+	}
+	s.buffer = value
+	return Tick(binary.LittleEndian.Uint64(value)), s.entry.Decode(value[prefixSize:]) == nil
+}
+
+// put copies an evicted item.
+func (o *overflow) put(it *item) {
+	if cache := o.cache.Load(); cache != nil {
+		lifetime := min(it.keep/1000+1-int64(o.seconds.Load()), math.MaxInt32/2)
+		_ = cache.Set(it.key(), it.value(), int(max(lifetime, 1))) // refused if it is large
+	}
+}
+
+func (o *overflow) delete(key []byte) {
+	if cache := o.cache.Load(); cache != nil {
+		cache.Del(key)
+	}
+}
+
+func (o *overflow) count() int64 {
+	if cache := o.cache.Load(); cache != nil {
+		return cache.EntryCount()
+	}
+	return 0
+}
