@@ -196,3 +196,27 @@ func TestStatsListTheClientsWithTheMostMissesNotHits(t *testing.T) {
 		}
 	})
 }
+
+func TestALimitOutlivesTheInstanceThatGaveIt(t *testing.T) {
+	server := redistest.Start(t)
+	start := func() *observedApp { return newDegradable(t, middleware.Config{Redis: server.Client()}) }
+	giver, other := start(), start()
+	giver.limit(blockTestClient, time.Hour)
+	other.awaitBlocked(true)
+	_ = giver.Close() // as in a rolling restart
+	server.Restart()  // or the log moves on
+	start().awaitBlocked(true)
+}
+
+func TestALiftThatRedisLostReachesAnInstanceThatWasCutOff(t *testing.T) {
+	server := redistest.Start(t)
+	proxy := redistest.NewProxy(t, server.Addr())
+	cutOff, other := newDegradable(t, middleware.Config{Redis: proxy.Client()}), newDegradable(t, middleware.Config{Redis: server.Client()})
+	cutOff.limit(blockTestClient, time.Hour)
+	other.awaitBlocked(true)
+	proxy.Cut()
+	other.limit(middleware.Limit{}, 0)
+	server.Restart()
+	proxy.Restore()
+	cutOff.awaitBlocked(false)
+}

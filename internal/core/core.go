@@ -95,6 +95,7 @@ func New(o Options) *Core {
 		c.Fleet.Subscribe(degradeTopic, &c.degrades)
 		c.Fleet.Subscribe(limitTopic, &c.limits)
 		c.Fleet.Start()
+		c.everySecond(c.remind)
 	}
 	c.Chain = chain.New(memory, c.Prefix+"entry:", allowRefusals(o.Tier), tier, c.Fleet)
 	c.engine = readthrough.New(c.Chain)

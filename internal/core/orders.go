@@ -13,9 +13,10 @@ import (
 	"github.com/breakwater/breakwater/internal/tag"
 )
 
-// reminderEvery is how long an instance that starts late can miss an order
-// that Redis has lost, or trimmed from its log.
-const reminderEvery = 2 * time.Second
+// remindAfter is how long the log may go without an order before any instance
+// repeats it. They look once a second, so one that starts late misses an order
+// that Redis has lost, or trimmed, for twice as long.
+const remindAfter = time.Second
 
 // An Order is an operator's command for one group, on every instance, until a
 // time. As JSON it is the body of a message in the fleet's log, whose topic is
@@ -53,6 +54,18 @@ func (b *switchboard) get(name string) *orderSwitch {
 	return b.byName[name]
 }
 
+// reminders returns the orders that the fleet should hear again.
+func (b *switchboard) reminders() (messages []fleet.Message) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, s := range b.byName {
+		if body, due := s.reminder(); due {
+			messages = append(messages, fleet.Message{Topic: b.topic, Body: []byte(body)})
+		}
+	}
+	return messages
+}
+
 // Receive implements fleet.Subscriber.
 func (b *switchboard) Receive(_ tag.Stamp, body []byte) {
 	if o := new(Order); json.Unmarshal(body, o) == nil {
@@ -68,9 +81,11 @@ type orderSwitch struct {
 	order   atomic.Pointer[Order] // nil once it has ended
 	pending atomic.Bool           // it was issued here, and has not reached the log
 
-	mu     sync.Mutex // guards the rest, and orders the writes above
-	issued int64
-	body   string
+	mu       sync.Mutex // guards the rest, and orders the writes above
+	issued   int64
+	body     string
+	heard    time.Time // when it was issued, or last read from the log
+	disputed bool      // since then, the log has had an older order that holds
 }
 
 // inForce returns the order that holds now. Without one it costs a single load.
@@ -101,7 +116,7 @@ func (s *orderSwitch) issue(o *Order, d time.Duration, shared bool) (body []byte
 	if body, _ = json.Marshal(o); len(body) > fleet.MaxBody { // strings and numbers always encode
 		return nil, errLongOrder
 	}
-	s.issued, s.body = o.Issued, string(body)
+	s.issued, s.body, s.heard = o.Issued, string(body), now
 	s.order.Store(o)
 	s.pending.Store(shared)
 	return body, nil
@@ -112,12 +127,17 @@ func (s *orderSwitch) receive(o *Order, body string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if body != s.body {
-		if o.Issued < s.issued || o.holds() && o.compile() != nil {
+		if o.Issued < s.issued {
+			s.disputed = s.disputed || o.holds()
+			return
+		}
+		if o.holds() && o.compile() != nil {
 			return
 		}
 		s.issued, s.body = o.Issued, body
 		s.order.Store(o)
 	}
+	s.heard, s.disputed = time.Now(), false
 	s.pending.Store(false)
 }
 
@@ -130,11 +150,12 @@ func (s *orderSwitch) acknowledge(body []byte) {
 	}
 }
 
-// wanted reports whether the fleet may still need to hear of an order.
-func (s *orderSwitch) wanted(body []byte) bool {
+// reminder reports whether to repeat the latest order. One that has ended is
+// repeated only for an instance that has missed it.
+func (s *orderSwitch) reminder() (body string, due bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.body == string(body) && (s.pending.Load() || s.inForce() != nil)
+	return s.body, time.Since(s.heard) >= remindAfter && (s.disputed || s.pending.Load() || s.inForce() != nil)
 }
 
 // give applies an order here and sends it to the fleet. With a duration of zero
@@ -149,35 +170,16 @@ func (c *Core) give(ctx context.Context, board *switchboard, o *Order, d time.Du
 	if c.Fleet == nil {
 		return nil
 	}
-	send := func(ctx context.Context) error {
-		err := c.Publish(ctx, c.Budget(ctx), fleet.Message{Topic: board.topic, Body: body})
-		if err == nil {
-			s.acknowledge(body)
-		}
-		return err
+	if err = c.Publish(ctx, c.Budget(ctx), fleet.Message{Topic: board.topic, Body: body}); err == nil {
+		s.acknowledge(body)
 	}
-	c.mu.Lock() // so that Close either waits for the reminder or has prevented it
-	if c.ctx.Err() == nil {
-		c.workers.Go(func() { c.remind(func() bool { return s.wanted(body) }, send) })
-	}
-	c.mu.Unlock()
-	return send(ctx)
+	return err
 }
 
-// remind sends an order again for as long as it is wanted.
-func (c *Core) remind(wanted func() bool, send func(context.Context) error) {
-	for {
-		select {
-		case <-time.After(reminderEvery):
-		case <-c.ctx.Done():
-			return
-		}
-		if !wanted() {
-			return
-		}
-		if c.Fleet.Following() {
-			_ = send(c.ctx) // what is pending is retried
-		}
+// remind repeats orders, whichever instance gave them: that one may be gone.
+func (c *Core) remind() {
+	if messages := append(c.degrades.reminders(), c.limits.reminders()...); len(messages) > 0 && c.Fleet.Following() {
+		_ = c.Fleet.Offer(c.ctx, messages) // they stay due
 	}
 }
 

@@ -64,6 +64,34 @@ func TestTheLatestReadableOrderWins(t *testing.T) {
 	})
 }
 
+func TestAnOrderIsRepeatedOnlyWhileSomeoneMayLackIt(t *testing.T) {
+	atGoldenTime(t, func(t *testing.T) {
+		const lift = `{"pipeline":"products","issued":1700000000001,"until":0}`
+		var board switchboard
+		for i, c := range []struct {
+			heard string
+			quiet time.Duration
+			want  string
+		}{
+			{goldenDegrade, remindAfter, goldenDegrade},
+			{goldenDegrade, remindAfter / 2, ""}, // another instance has repeated it
+			{lift, remindAfter, ""},
+			{goldenDegrade, 0, lift},
+			{lift, remindAfter, ""},
+		} {
+			board.Receive(tag.Stamp{}, []byte(c.heard))
+			time.Sleep(c.quiet)
+			var got string
+			for _, m := range board.reminders() {
+				got += string(m.Body)
+			}
+			if got != c.want {
+				t.Errorf("step %d repeats %q, want %q", i, got, c.want)
+			}
+		}
+	})
+}
+
 func TestTheLongestAdvisedOrdersFitInAMessage(t *testing.T) {
 	for network, n := range map[string]int{"2001:2db8:ffff:ffff::/64": 25, "203.200.113.128/25": 40} {
 		for count, fits := range map[int]bool{n: true, 2 * n: false} {
