@@ -19,29 +19,41 @@ const (
 
 // Warm loads the keys that are not cached, a batch at a time, before callers ask
 // for them. Its loads yield to callers at the gate, and try for up to a minute to
-// find room. It goes on after a failure, and returns the first.
+// find room. It goes on after a failure, and returns the first. The Guard's Stats
+// have its progress.
 func (l *Loader[K, V]) Warm(ctx context.Context, keys []K) (failure error) {
 	ctx, release := borrow(ctx)
 	defer release()
 	ctx = chain.WithExpected(ctx)
+	progress := core.WarmupResult{Total: len(keys)}
+	update, end := l.group.Core.Warmups.Begin(len(keys))
+	defer end()
+	fail := func(err error) {
+		progress.Failed++
+		failure = cmp.Or(failure, err)
+	}
 	for batch := range slices.Chunk(keys, l.config.MaxBatch) {
 		if l.group.Core.Context().Err() != nil {
 			return core.ErrClosed
 		}
-		misses, err := l.cold(batch)
-		if failure = cmp.Or(failure, err, l.warm(ctx, misses)); ctx.Err() != nil {
+		if l.warm(ctx, l.cold(batch, fail), fail); ctx.Err() != nil {
 			return ctx.Err()
 		}
+		progress.Done += len(batch)
+		update(progress)
 	}
 	return failure
 }
 
 // cold returns a miss for each key that may exist and is not in memory.
-func (l *Loader[K, V]) cold(keys []K) (misses []*miss[K], failure error) {
+func (l *Loader[K, V]) cold(keys []K, fail func(error)) (misses []*miss[K]) {
 	seen, scratch := map[K]bool{}, new(chain.Scratch)
 	for _, id := range keys {
 		key, err := l.keys.build(slices.Clone(l.keys.prefix), id)
-		if failure = cmp.Or(failure, err); err != nil || seen[id] {
+		if err != nil {
+			fail(err)
+		}
+		if err != nil || seen[id] {
 			continue
 		}
 		seen[id] = true
@@ -52,10 +64,10 @@ func (l *Loader[K, V]) cold(keys []K) (misses []*miss[K], failure error) {
 			m.class, misses = origin.Low, append(misses, m)
 		}
 	}
-	return misses, failure
+	return misses
 }
 
-func (l *Loader[K, V]) warm(ctx context.Context, misses []*miss[K]) (failure error) {
+func (l *Loader[K, V]) warm(ctx context.Context, misses []*miss[K], fail func(error)) {
 	for giveUp := time.Now().Add(maxWarmWait); len(misses) > 0; {
 		for _, m := range misses {
 			m.result.Err = nil
@@ -63,8 +75,8 @@ func (l *Loader[K, V]) warm(ctx context.Context, misses []*miss[K]) (failure err
 		(&fetch[K, V]{Loader: l, ctx: ctx}).batch(misses)
 		misses = slices.DeleteFunc(misses, func(m *miss[K]) bool {
 			done := !errors.Is(m.result.Err, origin.ErrBusy) || time.Now().After(giveUp)
-			if done {
-				failure = cmp.Or(failure, m.result.Err)
+			if done && m.result.Err != nil {
+				fail(m.result.Err)
 			}
 			return done
 		})
@@ -75,5 +87,4 @@ func (l *Loader[K, V]) warm(ctx context.Context, misses []*miss[K]) (failure err
 			}
 		}
 	}
-	return failure
 }

@@ -22,7 +22,6 @@ type Guard struct {
 	buffers  *httpflow.Buffers
 	requests sync.Pool
 	warmups  atomic.Int32 // under way
-	rounds   warmRounds
 	instance string
 }
 

@@ -28,7 +28,8 @@ type Stats struct {
 	Pipelines            []PipelineStats `json:"pipelines"`
 	Filters              []filter.Stats  `json:"filters"`
 	Outboxes             []OutboxStats   `json:"outboxes,omitempty"`
-	// Warmups has the progress of each round of [Guard.Warm] that is under way.
+	// Warmups has the progress of each round of [Guard.Warm] that is under way, and
+	// of each loader's Warm, which counts keys and lists no Failures.
 	Warmups []WarmupResult `json:"warmups"`
 }
 
@@ -159,7 +160,7 @@ func (g *Guard) Stats() Stats {
 	s := Stats{
 		Name:      g.config.Name,
 		Instance:  g.instance,
-		Warmups:   g.rounds.list(),
+		Warmups:   []WarmupResult{},
 		At:        time.Now(),
 		Redis:     "none",
 		Memory:    MemoryStats{int64(g.config.Memory), usage.HotBytes, usage.Entries, usage.NullEntries},
@@ -179,6 +180,9 @@ func (g *Guard) Stats() Stats {
 	}
 	for _, o := range g.core.Outboxes() {
 		s.Outboxes = append(s.Outboxes, OutboxStats(o))
+	}
+	for _, w := range g.core.Warmups.List() {
+		s.Warmups = append(s.Warmups, WarmupResult(w))
 	}
 	return s
 }

@@ -125,7 +125,7 @@ func (w Warmup) check() error {
 }
 
 func (w Warmup) round(ctx context.Context, g *Guard) WarmupResult {
-	update, end := g.rounds.begin(len(w.URLs))
+	update, end := g.core.Warmups.Begin(len(w.URLs))
 	defer end()
 	pace := rate.NewLimiter(rate.Limit(cmp.Or(w.PerSecond, defaultWarmRate)), 1)
 	if w.PerSecond < 0 {
@@ -153,7 +153,7 @@ func (w Warmup) round(ctx context.Context, g *Guard) WarmupResult {
 					result.Failures = append(result.Failures, fmt.Sprintf("%s: %d %s", target, status, http.StatusText(status)))
 				}
 			}
-			update(result)
+			update(core.WarmupResult(result))
 			if w.Progress != nil {
 				defer core.Recover(g.config.Logger, "Warmup.Progress")
 				w.Progress(result)

@@ -52,6 +52,8 @@ type Core struct {
 	Fleet  *fleet.Fleet // nil without Redis
 	Trace  trace.Hook
 
+	Warmups Warmups
+
 	engine           *readthrough.Engine
 	clock            clock
 	degrades, limits switchboard

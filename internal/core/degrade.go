@@ -10,7 +10,7 @@ import (
 const degradeTopic = "degrade"
 
 // ErrDegraded refuses a call of an origin that [Core.Degrade] has closed.
-var ErrDegraded = errors.New("breakwater: the pipeline is degraded")
+var ErrDegraded = errors.New("breakwater: the degrade switch is on")
 
 // Degrade closes a group's origin for the given time, on every instance.
 func (c *Core) Degrade(ctx context.Context, pipeline string, d time.Duration) error {

@@ -215,7 +215,7 @@ func warmups(s middleware.Stats) (findings []finding) {
 	for _, w := range s.Warmups {
 		findings = append(findings, finding{Diagnosis: Diagnosis{
 			Condition: Warming,
-			Summary:   fmt.Sprintf("A warm-up is in progress: %d of %d URLs requested, %d failed.", w.Done, w.Total, w.Failed),
+			Summary:   fmt.Sprintf("A warm-up is in progress: %d of %d URLs or keys requested, %d failed.", w.Done, w.Total, w.Failed),
 		}})
 	}
 	return findings

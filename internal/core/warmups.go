@@ -1,18 +1,24 @@
-package middleware
+package core
 
 import (
 	"slices"
 	"sync"
 )
 
-// warmRounds holds the progress of the rounds of warm-ups that are under way.
-type warmRounds struct {
+// WarmupResult is middleware.WarmupResult.
+type WarmupResult struct {
+	Total, Done, Failed int
+	Failures            []string
+}
+
+// Warmups holds the progress of the rounds of warm-ups that are under way.
+type Warmups struct {
 	mu     sync.Mutex // guards rounds, and what they point to
 	rounds []*WarmupResult
 }
 
-// begin lists a round until end is called.
-func (w *warmRounds) begin(total int) (update func(WarmupResult), end func()) {
+// Begin lists a round until end is called.
+func (w *Warmups) Begin(total int) (update func(WarmupResult), end func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	round := &WarmupResult{Total: total}
@@ -29,7 +35,8 @@ func (w *warmRounds) begin(total int) (update func(WarmupResult), end func()) {
 	}
 }
 
-func (w *warmRounds) list() []WarmupResult {
+// List returns the rounds, oldest first.
+func (w *Warmups) List() []WarmupResult {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	results := make([]WarmupResult, len(w.rounds))
