@@ -69,6 +69,11 @@ func TestTunedCapWorksWithoutACeiling(t *testing.T) {
 	wantGoodput(t, m, m.run(t, Config{MaxConcurrent: -1, Adaptive: true}), 12*sec, m.length)
 }
 
+func TestTunedCapTakesTheLargestIntForNoCeiling(t *testing.T) {
+	m := model{routes: oneRoute(20 * ms), slowdown: flat, rate: 50, length: 5 * time.Minute, stallAt: 2 * sec, stall: 5 * sec, cancels: true}
+	wantGoodput(t, m, m.run(t, Config{MaxConcurrent: math.MaxInt, Adaptive: true, FailurePercent: -1}), 20*sec, m.length)
+}
+
 func TestExplicitCapIsNotTuned(t *testing.T) {
 	m := model{routes: oneRoute(20 * ms), slowdown: thrashing(16, 2), rate: 1000, length: 5 * sec}
 	if caps := m.run(t, Config{MaxConcurrent: 48}).caps()[:5]; slices.Min(caps) != 48 {
