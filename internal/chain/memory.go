@@ -64,13 +64,19 @@ type Found struct {
 	// Entry may be in the Scratch. In tier Hot its Body is not, and never changes.
 	*entry.Entry
 	Tier Tier
+	Signs
+	// Decoded, if not nil, is where a Typed entry's value may be kept for later
+	// hits. It ends with the entry.
+	Decoded *atomic.Value
+}
+
+// Signs are what speaks for reloading an entry early. They are one field of
+// Found because the compiler keeps no struct of more than four in registers.
+type Signs struct {
 	// MaybeStale says that an invalidation of the entry may have been lost.
 	MaybeStale bool
 	// Hot says that the key is under steady traffic.
 	Hot bool
-	// Decoded, if not nil, is where a Typed entry's value may be kept for later
-	// hits. It ends with the entry.
-	Decoded *atomic.Value
 }
 
 // Scratch is where Get decodes an entry. The entry lasts until its next use.
@@ -105,7 +111,7 @@ func (m *Memory) Get(key []byte, now int64, s *Scratch) Found {
 
 	it.use()
 	heat := slot.touch(s.roll())
-	found := Found{Entry: &s.entry, Tier: Hot, Hot: heat >= hotHeat && t == m.entries}
+	found := Found{Entry: &s.entry, Tier: Hot, Signs: Signs{Hot: heat >= hotHeat && t == m.entries}}
 	d := it.decoded.Load()
 	if d == nil {
 		if !it.decode(&s.entry) {
@@ -141,7 +147,7 @@ func (m *Memory) checkOverflow(key []byte, tick Tick, now int64, s *Scratch) Fou
 		return Found{}
 	}
 	m.promote(key, now)
-	return Found{Entry: &s.entry, Tier: Warm, MaybeStale: m.MaybeStale(tick)}
+	return Found{Entry: &s.entry, Tier: Warm, Signs: Signs{MaybeStale: m.MaybeStale(tick)}}
 }
 
 // promote moves an entry back to the table. It reads the key again under the
