@@ -158,6 +158,23 @@ func TestAnEvictedEntryIsServedByFreecacheAndMovesBack(t *testing.T) {
 	}
 }
 
+func TestAScanLeavesAFullFreecacheToKeysInUse(t *testing.T) {
+	m := NewMemory(size, start)
+	scan := func() {
+		for range size / small {
+			put(m, fmt.Sprint("scan", crowded.Add(1)), version(1, small))
+		}
+	}
+	scan()
+	put(m, "k", version(1, small))
+	get(m, "k")
+	scan() // protects it
+	demote(m, "k")
+	if scan(); get(m, "k").Tier != Warm {
+		t.Error("the scan pushed the key out of freecache")
+	}
+}
+
 func TestFreecacheIsCheckedWhenItIsRead(t *testing.T) {
 	tags := []tag.Tag{tag.Named("t")}
 	for name, ended := range map[string]func(*Memory) bool{

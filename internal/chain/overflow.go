@@ -12,6 +12,7 @@ import (
 // is not allocated until there is one that it would take. Writers hold Memory.mu.
 type overflow struct {
 	size    int
+	filled  int // the bytes that it has ever taken, up to size
 	cache   atomic.Pointer[freecache.Cache]
 	seconds seconds
 }
@@ -45,11 +46,16 @@ func (o *overflow) get(key []byte, s *Scratch) (Tick, bool) {
 	return Tick(binary.LittleEndian.Uint64(value)), s.entry.Decode(value[prefixSize:]) == nil
 }
 
-// put copies an evicted item.
+// put copies an evicted item. Once freecache has been filled, a key that was never
+// asked for again is not worth those that it would push out.
 func (o *overflow) put(it *item) {
-	if cache := o.cache.Load(); cache != nil {
-		lifetime := min(it.keep/1000+1-int64(o.seconds.Load()), math.MaxInt32/2)
-		_ = cache.Set(it.key(), it.value(), int(max(lifetime, 1))) // refused if it is large
+	cache := o.cache.Load()
+	if cache == nil || it.queue == probation && o.filled == o.size {
+		return
+	}
+	lifetime := min(it.keep/1000+1-int64(o.seconds.Load()), math.MaxInt32/2)
+	if cache.Set(it.key(), it.value(), int(max(lifetime, 1))) == nil { // it refuses large ones
+		o.filled = min(o.filled+len(it.data), o.size)
 	}
 }
 
