@@ -57,7 +57,6 @@ func newSlowShop(tb testing.TB, load time.Duration) *shop {
 // Even so it may miss a budget, hence several rounds; a design that needed two
 // round trips would pass none. BenchmarkDistantRedis has the real times.
 func TestOneLoadPerFleetAtAnyRoundTripBelowTheBudget(t *testing.T) {
-	t.Parallel()
 	for _, roundTrip := range []time.Duration{60 * time.Millisecond, 110 * time.Millisecond} {
 		t.Run(roundTrip.String(), func(t *testing.T) {
 			s := newSlowShop(t, 200*time.Millisecond)
@@ -83,9 +82,9 @@ func TestRedisFurtherThanTheBudgetIsNotUp(t *testing.T) {
 	s.instances[0].wantDown("RedisBudget")
 }
 
-// A generous budget takes the machine's speed out of it. BenchmarkColdStart has the default.
+// A generous budget, and no other test beside it, take the machine's speed out of
+// it. BenchmarkColdStart has the default.
 func TestColdStartOfEightMakesFewDuplicateLoads(t *testing.T) {
-	t.Parallel()
 	s := newSlowShop(t, 5*time.Millisecond)
 	s.startAway(8, 0)
 	s.awaitRedis("up")

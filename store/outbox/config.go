@@ -36,9 +36,9 @@ func (c Config) resolve() (table, error) {
 func (c Config) checkReach(watched string) error {
 	switch outboxHasSchema, watchedHasSchema := strings.Contains(c.Table, "."), strings.Contains(watched, "."); {
 	case c.Dialect == SQLite && (outboxHasSchema || watchedHasSchema):
-		return errors.New("Table: a SQLite trigger stays within its file; give this and Config.Table without a schema, and run the statements on that file")
+		return errors.New("a SQLite trigger stays within its file; give this and Config.Table without a schema, and run the statements on that file")
 	case c.Dialect == MySQL && watchedHasSchema && !outboxHasSchema:
-		return errors.New("Table: a MySQL trigger looks for the outbox in its own schema; give Config.Table a schema too")
+		return errors.New("a MySQL trigger looks for the outbox in its own schema; give Config.Table a schema too")
 	}
 	return nil
 }

@@ -1,7 +1,6 @@
 package outbox
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"slices"
@@ -20,7 +19,7 @@ func SQL(config Config, watches ...Watch) ([]string, error) {
 	var tables []string
 	byTable := map[string][]Watch{}
 	for i, w := range watches {
-		if err := cmp.Or(w.check(), config.checkReach(w.Table)); err != nil {
+		if err := w.check(config); err != nil {
 			return nil, fmt.Errorf("outbox: watches[%d].%w", i, err)
 		}
 		if byTable[w.Table] == nil {

@@ -1,6 +1,7 @@
 package outbox
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -36,8 +37,8 @@ var (
 )
 
 // check's errors start with the name of a field.
-func (w Watch) check() error {
-	if err := checkTable(w.Table); err != nil {
+func (w Watch) check(config Config) error {
+	if err := cmp.Or(checkTable(w.Table), config.checkReach(w.Table)); err != nil {
 		return fmt.Errorf("Table: %w", err)
 	}
 	switch {
