@@ -7,6 +7,9 @@ TOOLS         := $(CURDIR)/bin/$(GOLANGCI_LINT_VERSION)
 GOLANGCI_LINT := "$(TOOLS)/golangci-lint"
 TAGS          := valkey,databases,chromium,soak,install,release
 
+# The packages in which a line of a test starts with the pattern.
+packages = $(sort $(dir $(shell grep -rl --include='*_test.go' '^$(1)' .)))
+
 .PHONY: test test-valkey test-redis6 test-release test-databases test-page test-alerts test-install smoke soak api api-record lint redis-server
 
 # Every module, under the race detector, against real Redis processes.
@@ -15,7 +18,7 @@ test: redis-server
 
 # The packages that have tests on Valkey. Needs valkey-server on PATH.
 test-valkey: redis-server
-	go test -race -tags valkey $(sort $(dir $(shell grep -rl --include='*_test.go' '^//go:build.*valkey' .)))
+	go test -race -tags valkey $(call packages,//go:build.*valkey)
 
 # The fleet on Redis 6.2, which must be on PATH as redis6-server. These topologies run on redis-server only.
 test-redis6: redis-server
@@ -50,7 +53,7 @@ test-install:
 
 # Shows that the benchmarks and the drill run. Their figures mean nothing at this size.
 smoke: redis-server
-	go test -run '^$$' -bench . -benchtime 1x -short work
+	go test -run '^$$' -bench . -benchtime 1x -short $(call packages,func Benchmark)
 	go run ./benchmarks/drill -scale 0.05 -svg ''
 
 soak: redis-server
