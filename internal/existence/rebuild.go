@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"runtime"
 	"runtime/debug"
 	"time"
 
@@ -21,6 +22,10 @@ const (
 	pollEvery = 50 * time.Millisecond
 
 	leaseBudget = link.Budget(500 * time.Millisecond)
+
+	// A scan whose rows are ready never blocks. On few cores, requests would
+	// queue behind it for whole time slices.
+	yieldEvery = 128
 )
 
 // rebuild replaces the table with another instance's if there is a fit one, and
@@ -117,8 +122,10 @@ func (f *Filter) readIDs(ctx context.Context, into *bloom.Filter) (ids int, err 
 			break
 		}
 		into.Add(bloom.Hash(id))
-		ids++
 		f.scanned.Add(1)
+		if ids++; ids%yieldEvery == 0 {
+			runtime.Gosched()
+		}
 	}
 	return ids, nil
 }
