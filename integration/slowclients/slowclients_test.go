@@ -234,9 +234,10 @@ func BenchmarkStalledReaders(b *testing.B) {
 	}
 	redis := redistest.Start(b)
 	fill(b, redis, readers)
+	before := liveHeap() // once: a row's connections take a while to be freed
 	for name, http2 := range map[string]bool{"http1": false, "http2": true} {
 		b.Run(name, func(b *testing.B) {
-			before, in := liveHeap(), start(b, 64*mib, redis, http2)
+			in := start(b, 64*mib, redis, http2)
 			for b.Loop() {
 				in.stall(b, "large", readers)
 			}
