@@ -21,8 +21,10 @@ import (
 
 	"github.com/breakwater/breakwater/adapters/httpguard"
 	"github.com/breakwater/breakwater/breaker"
+	"github.com/breakwater/breakwater/internal/core"
 	"github.com/breakwater/breakwater/internal/leaktest"
 	"github.com/breakwater/breakwater/internal/redistest"
+	"github.com/breakwater/breakwater/internal/tag"
 	"github.com/breakwater/breakwater/middleware"
 	"github.com/breakwater/breakwater/store/filter"
 )
@@ -216,10 +218,7 @@ func (s *shop) awaitEntries(client *redis.Client, n int) (keys []string) {
 func (s *shop) settle() {
 	s.tb.Helper()
 	for _, in := range s.instances {
-		s.await("Redis to take what is pending", func() bool {
-			stats := in.Stats()
-			return stats.Redis == "up" && stats.PendingInvalidations == 0
-		})
+		s.awaitSent(in)
 	}
 	for _, in := range s.instances {
 		s.await("the beacon to be cached", func() bool { return in.do(http.MethodGet, "/beacons/beacon").hit() })
@@ -229,6 +228,21 @@ func (s *shop) settle() {
 	for _, in := range s.instances {
 		s.await("an invalidation to spread", func() bool { return in.do(http.MethodGet, "/beacons/beacon").Version == version })
 	}
+	// The beacon's sender applies it without reading the log, and an overstated mark can pass for it.
+	s.awaitSent(s.instances[0])
+	sent := core.Of(s.instances[0].Guard).Fleet.Marks.Latest([]tag.Tag{tag.Path("/beacons/beacon")})
+	for _, in := range s.instances {
+		f := core.Of(in.Guard).Fleet
+		s.await("the log to be read up to the beacon", func() bool { return f.Position().Count >= sent && f.Following() })
+	}
+}
+
+func (s *shop) awaitSent(in *instance) {
+	s.tb.Helper()
+	s.await("Redis to take what is pending", func() bool {
+		stats := in.Stats()
+		return stats.Redis == "up" && stats.PendingInvalidations == 0
+	})
 }
 
 // wantEverywhere fails unless every instance gives this version at once.
