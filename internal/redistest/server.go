@@ -93,8 +93,13 @@ func start(tb testing.TB, sp spec) *Server {
 func launch(sp spec) (*Server, error) {
 	s := &Server{spec: sp}
 	err := proctest.OnFreePort(func(port int) error {
-		s.port, s.busPort = port, proctest.RandomPort()
-		return s.boot()
+		if s.port = port; !s.cluster {
+			return s.boot()
+		}
+		return proctest.OnFreePort(func(busPort int) error {
+			s.busPort = busPort
+			return s.boot()
+		})
 	})
 	if err != nil {
 		return nil, fmt.Errorf("redistest: %w", err)
