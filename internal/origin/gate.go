@@ -12,8 +12,12 @@ const unlimited = math.MaxInt32
 
 func orUnlimited(limit int) int { return cmp.Or(min(max(limit, 0), unlimited), unlimited) }
 
-// capacity returns the cap in force. The tuner's is never above MaxConcurrent.
-func (b *Breaker) capacity() int { return min(b.tuner.cap, b.share.slots) }
+// capacity returns the cap in force.
+func (b *Breaker) capacity() int { return min(b.tuned(), b.share.slots) }
+
+// tuned returns the tuner's cap plus the slots of uploads, up to MaxConcurrent.
+// Uploads end when their clients please, so they could otherwise fill a cap that has fallen.
+func (b *Breaker) tuned() int { return b.tuner.cap + min(b.uploads, b.tuner.ceiling-b.tuner.cap) }
 
 // admits reports whether a newcomer may have a slot without waiting.
 func (b *Breaker) admits(now time.Time, r request) bool {
@@ -24,7 +28,7 @@ func (b *Breaker) admits(now time.Time, r request) bool {
 // hasSlot reports whether a slot is free that r may take.
 func (b *Breaker) hasSlot(now time.Time, r request) bool {
 	slots := b.capacity()
-	quarter := max(slots/4, 1)
+	quarter := max(min(b.tuner.cap, slots)/4, 1)
 	if slots == unlimited && r.Class != Upload {
 		quarter = defaultMaxConcurrent / 4
 	}
@@ -101,5 +105,5 @@ func (b *Breaker) load() load {
 	if b.capacity() == unlimited {
 		full = defaultMaxConcurrent
 	}
-	return load{running: b.running - b.uploads, held: b.running, full: b.running >= full}
+	return load{running: b.running - b.uploads, full: b.running >= full}
 }

@@ -57,7 +57,7 @@ func (b *Breaker) Demand() (wanted, held int) {
 	defer b.mu.Unlock()
 	s := &b.share
 	s.asked, s.peak = max(s.peak, b.running+b.queue.len), 0
-	return min(s.asked, b.tuner.cap), max(s.slots, b.running)
+	return min(s.asked, b.tuned()), max(s.slots, b.running)
 }
 
 // SetShare sets b's part of the fleet's cap, and says whether Redis granted it.

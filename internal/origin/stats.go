@@ -37,9 +37,9 @@ func (b *Breaker) Stats() Stats {
 		Unleased: b.share.wake != nil && !b.share.leased,
 	}
 	switch {
-	case b.share.slots < b.tuner.cap:
+	case b.share.slots < b.tuned():
 		s.CappedBy = CappedByFleet
-	case b.tuner.cap < b.tuner.ceiling:
+	case b.tuned() < b.tuner.ceiling:
 		s.CappedBy = CappedByTuning
 	}
 	if r := &b.refusals; now.Sub(r.at) < window {

@@ -32,7 +32,6 @@ const (
 // A load describes the gate at one moment.
 type load struct {
 	running int  // uploads left out
-	held    int  // uploads counted
 	full    bool // nearly every slot is taken
 }
 
@@ -132,7 +131,7 @@ func (t *tuner) end(now time.Time, l load, base *baseline, k ticket, duration ti
 		t.cut(l, base, took, ok)
 		fallthrough
 	case changing:
-		if l.held <= t.cap+1 {
+		if l.running <= t.cap+1 {
 			t.measure(now)
 		}
 	case measuring:
@@ -150,7 +149,7 @@ func (t *tuner) tick(now time.Time, l load) {
 	case t.phase == resting:
 	case t.draining():
 		if now.Sub(t.since) > maxWait { // the calls that are left may be stuck for good
-			t.cap = min(t.cap+max(l.held-t.cap, 0)+1, t.ceiling)
+			t.cap = min(t.cap+max(l.running-t.cap, 0)+1, t.ceiling)
 			t.measure(now)
 		}
 	case c.calls == 0:
