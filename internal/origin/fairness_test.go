@@ -122,6 +122,39 @@ func TestCircuitClosesOnceItsOneBrokenClientHasLeft(t *testing.T) {
 	})
 }
 
+func TestBrokenSourceIsSingledOutAfterStrayFailures(t *testing.T) {
+	for name, c := range map[string]struct{ healthy, broken Call }{
+		"client": {Call{Client: 1}, Call{Client: 2}},
+		"group":  {Call{Group: "rows"}, Call{Group: "search"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, Config{}, func(t *testing.T, b *Breaker) {
+				send := func(c Call, verdict Verdict) (served bool) {
+					p, err := b.Acquire(t.Context(), c)
+					if err == nil {
+						p.Report(verdict)
+						p.Release()
+					}
+					return err == nil
+				}
+				send(c.healthy, Failure)
+				for range 100 {
+					send(c.healthy, Success)
+				}
+				for send(c.broken, Failure) {
+				}
+				if !send(c.healthy, Success) {
+					t.Fatal("the circuit opened for the others too")
+				}
+				send(c.healthy, Failure)
+				if send(c.healthy, Failure) {
+					t.Error("the circuit spares the others though they fail too")
+				}
+			})
+		})
+	}
+}
+
 func TestUsedBreakersLeaveNoGoroutine(t *testing.T) {
 	// The bubble fails if a goroutine outlives it.
 	synctest.Test(t, func(t *testing.T) {

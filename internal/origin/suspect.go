@@ -8,6 +8,9 @@ import (
 // maxLead bounds how long a majority outlasts its votes.
 const maxLead = 32
 
+// suspectLead is the lead in failures from which a suspect is more than chance.
+const suspectLead = 8
+
 // A majority finds the value that has most of the recent votes, if one has, by
 // the Boyer-Moore vote.
 type majority[K comparable] struct {
@@ -32,13 +35,25 @@ type suspect[K comparable] struct {
 	majority[K]
 	calls, failures uint16    // a bit for each of the others' latest calls
 	succeeded       time.Time // when the latest of them did
+	inherited       uint16    // the failures from before it led, which include its own
+}
+
+// vote counts a failure against k. A suspect takes the lead only after some
+// failures, which were witnessed as the others'. Once its lead is clear, they are dropped.
+func (s *suspect[K]) vote(k K) {
+	if s.lead == 0 && k != s.leader {
+		s.inherited = s.failures
+	}
+	if s.majority.vote(k); s.lead >= suspectLead {
+		s.calls, s.failures, s.inherited = s.calls&^s.inherited, s.failures&^s.inherited, 0
+	}
 }
 
 func (s *suspect[K]) witness(now time.Time, k K, failed bool) {
 	if s.lead == 0 && s.calls == 0 || k == s.leader {
 		return
 	}
-	s.calls, s.failures = s.calls<<1|1, s.failures<<1
+	s.calls, s.failures, s.inherited = s.calls<<1|1, s.failures<<1, s.inherited<<1
 	if failed {
 		s.failures |= 1
 	} else {
