@@ -213,6 +213,41 @@ func TestOpeningRefusesTheQueueAndTheProbeWaitsForASlot(t *testing.T) {
 	})
 }
 
+func TestOpenCircuitAsksTheFleetForItsProbesSlot(t *testing.T) {
+	inBubble(t, Config{FleetMaxConcurrent: 8}, func(t *testing.T, b *Breaker) {
+		b.Join(make(chan struct{}, 1))
+		b.SetShare(4, true)
+		trip(t, b)
+		b.Demand()
+		// The other instances are busy, so this one gets only what it asks for.
+		renew := func() int {
+			wanted, _ := b.Demand()
+			b.SetShare(wanted, true)
+			return wanted
+		}
+		refused(t, b, 1, ErrOpen, 0)
+		if wanted := renew(); wanted != 0 {
+			t.Errorf("it asks for %d slots during the pause", wanted)
+		}
+
+		time.Sleep(defaultPause)
+		refused(t, b, 1, ErrOpen, 0)
+		time.Sleep(window)
+		renew()
+		if wanted := renew(); wanted != 0 {
+			t.Errorf("it asks for %d slots though nobody calls", wanted)
+		}
+
+		refused(t, b, 1, ErrOpen, 0)
+		for range 8 {
+			renew()
+			time.Sleep(250 * time.Millisecond)
+		}
+		call(t, b, 1, Success)
+		wantOpen(t, b, false)
+	})
+}
+
 func TestProbeWithoutAVerdictIsReplaced(t *testing.T) {
 	inBubble(t, Config{}, func(t *testing.T, b *Breaker) {
 		trip(t, b)

@@ -1,5 +1,7 @@
 package origin
 
+import "time"
+
 // A share is this instance's part of Config.FleetMaxConcurrent. Until the
 // breaker joins a fleet, the instance is alone and has it all.
 type share struct {
@@ -8,6 +10,8 @@ type share struct {
 	asked  int             // what the last Demand returned
 	wake   chan<- struct{} // nil outside a fleet
 	leased bool            // Redis stands behind slots
+
+	missedProbe time.Time // when a call was last refused that could have been the probe
 }
 
 func (s *share) want(slots int) { s.peak = max(s.peak, slots) }
@@ -56,6 +60,10 @@ func (b *Breaker) Demand() (wanted, held int) {
 	b.lock()
 	defer b.mu.Unlock()
 	s := &b.share
+	// A probe does not queue, so its slot must be there when the next call comes.
+	if now := time.Now(); b.circuit.open && !now.Before(b.circuit.probeAt) && now.Sub(s.missedProbe) < window {
+		s.want(b.running + 1)
+	}
 	s.asked, s.peak = max(s.peak, b.running+b.queue.len), 0
 	return min(s.asked, b.tuned()), max(s.slots, b.running)
 }

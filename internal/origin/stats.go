@@ -71,6 +71,9 @@ func (b *Breaker) refuse(now time.Time, r request, err error) error {
 			b.share.want(b.running + b.share.slots) // its quarter is too small
 		}
 	}
+	if errors.Is(err, ErrOpen) && b.circuit.allows(now, r.source()) {
+		b.share.missedProbe = now
+	}
 	if r.Class == Refresh { // nobody waits for it
 		return err
 	}
