@@ -30,7 +30,7 @@ func (s *share) lack(running, waiting int) {
 
 // Fleet returns Config.FleetMaxConcurrent, or 0 if there is no such cap, and Config.FleetName.
 func (b *Breaker) Fleet() (slots int, name string) {
-	return setting(b.given.FleetMaxConcurrent, 0), b.given.FleetName
+	return min(setting(b.given.FleetMaxConcurrent, 0), unlimited), b.given.FleetName
 }
 
 // Join makes the caller the source of b's share, which is then 0 until

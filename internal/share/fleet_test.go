@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"math"
 	"os"
 	"strings"
 	"sync"
@@ -159,6 +160,16 @@ func TestBreakersWithANameInCommonShareACap(t *testing.T) {
 		m.await(t, 10) // of the lower cap
 	}
 	other.await(t, 30)
+}
+
+func TestLargestIntIsACapLikeAnyOther(t *testing.T) {
+	t.Parallel()
+	client := redistest.Start(t).Client()
+	m, _ := join(t, client, origin.Config{FleetMaxConcurrent: math.MaxInt, MaxConcurrent: 64}, "products")
+	redistest.Eventually(t, deadline, "a share", func() bool { return m.Stats().Capacity != 0 })
+	if s := m.Stats(); s.Capacity != 64 {
+		t.Errorf("%+v", s)
+	}
 }
 
 func TestWithoutRedisAnInstanceKeepsItsShareOrOneSlot(t *testing.T) {
