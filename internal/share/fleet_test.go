@@ -162,6 +162,41 @@ func TestBreakersWithANameInCommonShareACap(t *testing.T) {
 	other.await(t, 30)
 }
 
+// afterReply runs a function between a renewal's reply and its use.
+type afterReply struct {
+	redis.Scripter
+	then func()
+}
+
+func (a *afterReply) EvalSha(ctx context.Context, sha string, keys []string, args ...any) *redis.Cmd {
+	defer a.then()
+	return a.Scripter.EvalSha(ctx, sha, keys, args...)
+}
+
+// A deploy puts a new pipeline first, and the lease is renewed before the old one is added.
+func TestShareGrantedUnderFewerNamesIsNotUsed(t *testing.T) {
+	t.Parallel()
+	client := redistest.Start(t).Client()
+	old, _ := join(t, client, capOf(12), "products")
+	old.occupy(t, 12)
+	redistest.Eventually(t, deadline, "12 calls", func() bool { return old.Stats().Running == 12 })
+
+	after := newMember(client, capOf(12), "reviews")
+	after.lease.renew(t.Context())
+	after.lease.AddName("products")
+
+	slow := &afterReply{Scripter: client}
+	during := newMember(slow, capOf(12), "search")
+	slow.then = func() { during.lease.AddName("products") }
+	during.lease.renew(t.Context())
+
+	for when, m := range map[string]member{"after": after, "during": during} {
+		if s := m.Stats(); s.Capacity != 0 {
+			t.Errorf("named %s a renewal: %d slots beside the other instance's 12", when, s.Capacity)
+		}
+	}
+}
+
 func TestLargestIntIsACapLikeAnyOther(t *testing.T) {
 	t.Parallel()
 	client := redistest.Start(t).Client()

@@ -48,11 +48,13 @@ type Lease struct {
 	breaker *origin.Breaker
 	wake    chan struct{}
 
-	mu    sync.Mutex // guards names
-	names []string   // sorted
+	mu     sync.Mutex // guards these two, and orders changes of the share
+	names  []string   // sorted
+	unused bool       // Redis granted the share, and no call had wanted one by then
 
 	// The rest belongs to Run.
 	joined   bool
+	used     bool // a call has wanted a slot
 	report   report
 	wantedAt time.Time
 	failures int // in a row
@@ -84,11 +86,20 @@ func New(b *origin.Breaker, o Options) *Lease {
 	return l
 }
 
-// AddName adds a name by which other instances may know the breaker.
+// AddName adds a name by which other instances may know the breaker. A share
+// granted without it may be the whole cap over again, so an instance that is
+// still starting gives that up until the next renewal.
 func (l *Lease) AddName(name string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.names = slices.Sorted(slices.Values(append(l.names, digest(name))))
+	if l.unused {
+		l.breaker.SetShare(0, true)
+	}
+	select {
+	case l.wake <- struct{}{}:
+	default:
+	}
 }
 
 func digest(s string) string { return strconv.FormatUint(xxhash.Sum64String(s), 36) }
@@ -113,6 +124,7 @@ func (l *Lease) Run(ctx context.Context) {
 func (l *Lease) renew(ctx context.Context) (soon bool) {
 	r := &l.report
 	wants, held := l.breaker.Demand()
+	l.used = l.used || wants > 0
 	if r.Held = held; wants >= r.Wants || time.Since(l.wantedAt) > demandLasts {
 		r.Wants, l.wantedAt = wants, time.Now()
 	}
@@ -127,8 +139,21 @@ func (l *Lease) renew(ctx context.Context) (soon bool) {
 		l.Logger.Info("the fleet's cap holds again")
 	}
 	r.Share, r.Seen, l.failures = int(reply[0]), reply[1], 0
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.unused = !l.used; l.unused && len(l.names) > len(r.Names) {
+		r.Share = 0 // AddName has asked for another renewal
+	}
 	l.breaker.SetShare(r.Share, true)
 	return reply[2] == 1
+}
+
+// setUnleased sets a share that Redis does not stand behind.
+func (l *Lease) setUnleased(slots int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.unused = false
+	l.breaker.SetShare(slots, false)
 }
 
 // fail keeps the last share, or one slot. One lost reply is not yet an outage.
@@ -137,14 +162,14 @@ func (l *Lease) fail(err error) {
 		return
 	}
 	l.report.Share = max(l.report.Share, 1)
-	l.breaker.SetShare(l.report.Share, false)
+	l.setUnleased(l.report.Share)
 	l.Logger.Warn("cannot renew the share of FleetMaxConcurrent; keeping it, so the fleet may exceed its cap",
 		"slots", l.report.Share, "error", err)
 }
 
 // leave frees the slots for the others. If that fails, the lease expires.
 func (l *Lease) leave(ctx context.Context) {
-	l.breaker.SetShare(0, false)
+	l.setUnleased(0)
 	_, l.report.Held = l.breaker.Demand()
 	l.report.Wants, l.report.Leaving = 0, true
 	if l.failures < 2 {
