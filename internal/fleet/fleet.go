@@ -54,6 +54,7 @@ type Fleet struct {
 	self      uint64 // tells our own messages from the others'
 	position  atomic.Pointer[tag.Stamp]
 	following atomic.Bool
+	offering  atomic.Int32           // calls of Offer under way
 	logShard  atomic.Pointer[string] // its address in a Ring
 	retries   retryQueue
 	receipts  receipts

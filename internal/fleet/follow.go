@@ -194,7 +194,9 @@ func (f *follower) apply(r record) {
 		f.deliver(r)
 	}
 	f.Marks.Set(r.Tags, r.stamp.Count)
-	if r.sender != f.self && len(r.Tags) > 0 {
+	// Memory has had our own, unless it is an offer that awaits its reply. What is
+	// built from memory after the position moves is stamped as newer than the record.
+	if (r.sender != f.self || f.offering.Load() > 0) && len(r.Tags) > 0 {
 		f.Memory.Invalidate(r.Tags)
 	}
 	f.position.Store(&r.stamp)

@@ -9,6 +9,8 @@ import (
 // Offer is [Fleet.Publish] for background work that has a queue of its own.
 // After an error nothing is retried, and the caller must apply the messages here.
 func (f *Fleet) Offer(ctx context.Context, messages []Message) error {
+	f.offering.Add(1)
+	defer f.offering.Add(-1)
 	head, err := link.Upkeep(ctx, f.Link, upkeepTimeout, f.appender(messages))
 	if err != nil {
 		return err
