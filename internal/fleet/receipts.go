@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"slices"
 	"sync"
 	"time"
 
@@ -16,7 +17,8 @@ const (
 //
 // In a failover, the old master can go on taking them after other instances
 // have begun a new epoch on the new one. Entries of that epoch may then be
-// older than an invalidation that its log lacks, so those are sent again.
+// older than an invalidation that its log lacks, so those are sent again. Of a
+// message with a topic, its subscribers hear only that one was lost.
 type receipts struct {
 	mu      sync.Mutex // guards the rest
 	epoch   uint64     // the latest entered
@@ -26,6 +28,7 @@ type receipts struct {
 
 type receipt struct {
 	tag   tag.Tag
+	topic string // in place of a tag
 	epoch uint64
 	at    int64 // Unix microseconds, which is also how epochs are named
 }
@@ -42,8 +45,11 @@ func (r *receipts) add(messages []Message, epoch uint64) (added bool) {
 		if m.everything {
 			r.dropped = receipt{epoch: epoch, at: now}
 		}
+		if m.Topic != "" {
+			r.list = append(r.list, receipt{topic: m.Topic, epoch: epoch, at: now})
+		}
 		for _, t := range m.Tags {
-			r.list = append(r.list, receipt{t, epoch, now})
+			r.list = append(r.list, receipt{tag: t, epoch: epoch, at: now})
 		}
 	}
 	if excess := len(r.list) - maxReceipts; excess > 0 {
@@ -65,10 +71,15 @@ func (r *receipts) enter(epoch uint64) []Message {
 		return []Message{{everything: true}}
 	}
 	var tags []tag.Tag
+	var lost []Message
 	for _, x := range r.list {
-		if astray(x) {
+		switch {
+		case !astray(x):
+		case x.topic == "":
 			tags = append(tags, x.tag)
+		case !slices.ContainsFunc(lost, func(m Message) bool { return m.Topic == x.topic }):
+			lost = append(lost, Message{Topic: x.topic})
 		}
 	}
-	return Invalidations(tags)
+	return append(lost, Invalidations(tags)...)
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/breakwater/breakwater/internal/redistest"
 	"github.com/breakwater/breakwater/middleware"
+	"github.com/breakwater/breakwater/store/filter"
 )
 
 // An invalidation is one of the ways to end an item's entry.
@@ -297,18 +298,27 @@ func TestFailoverToALaggingReplicaRevivesNothing(t *testing.T) {
 	newcomer.want("changed", 1)
 }
 
-func TestInvalidationTakenByADeposedMasterIsSentAgain(t *testing.T) {
-	t.Parallel()
-	s, deposed, master := newShop(t), startServer(t), startServer(t)
+// followingLate returns a client that stays with a deposed master until failOver.
+func followingLate(t *testing.T, deposed, master *redistest.Server) (client *redis.Client, failOver func()) {
 	var target atomic.Pointer[redistest.Server]
 	target.Store(deposed)
-	client := redis.NewClient(&redis.Options{
+	client = redis.NewClient(&redis.Options{
 		Addr: deposed.Addr(),
 		Dialer: func(ctx context.Context, network, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, network, target.Load().Addr())
 		},
 	})
 	t.Cleanup(func() { _ = client.Close() })
+	return client, func() {
+		target.Store(master)
+		deposed.Kill()
+	}
+}
+
+func TestInvalidationTakenByADeposedMasterIsSentAgain(t *testing.T) {
+	t.Parallel()
+	s, deposed, master := newShop(t), startServer(t), startServer(t)
+	client, failOver := followingLate(t, deposed, master)
 	behind := s.start(client)
 	behind.awaitRedis("up")
 	ahead := s.start(master.Client())
@@ -317,12 +327,36 @@ func TestInvalidationTakenByADeposedMasterIsSentAgain(t *testing.T) {
 	s.awaitEntries(master.Client(), 1)
 
 	behind.put("changed")
-	target.Store(master)
-	deposed.Kill()
+	failOver()
 	s.await("the failover to be noticed", func() bool { return behind.log.has("failed over") })
 	behind.awaitRedis("up")
 	behind.want("changed", 1)
 	ahead.awaitChange("changed")
+}
+
+func TestAdditionTakenByADeposedMasterReachesTheOthers(t *testing.T) {
+	t.Parallel()
+	s, deposed, master := newShop(t), startServer(t), startServer(t)
+	client, failOver := followingLate(t, deposed, master)
+	config := filter.Config{Scan: s.scan, Capacity: 1000}
+	behind := s.start(client)
+	behind.awaitRedis("up")
+	ours := behind.filter(config)
+	ahead := s.start(master.Client())
+	ahead.awaitRedis("up")
+	theirs := ahead.filter(config)
+
+	s.change("added")
+	must(t, ours.Add(t.Context(), "added"))
+	failOver()
+	s.await("the failover to be noticed", func() bool { return behind.log.has("failed over") })
+	s.settle()
+	for name, f := range map[string]*filter.Filter{"the instance that added it": ours, "another": theirs} {
+		s.await("the filter to be in use", func() bool { return !f.MayContain("never added") })
+		if !f.MayContain("added") {
+			t.Errorf("%s hides the row", name)
+		}
+	}
 }
 
 func TestInstanceThatStartedCutOffDoubtsWhatItLoaded(t *testing.T) {
