@@ -142,3 +142,35 @@ func TestUnreadResponsesPastTheMemorySettingAreCutOffAndHoldNoHandler(t *testing
 		a.get("/items/1").wantCache("hit")
 	})
 }
+
+func TestUploadCountsWhileItsResponseIsUnread(t *testing.T) {
+	inBubble(t, func(t *testing.T, a *app) {
+		a.config.Memory = 8 << 20
+		a.mount(route{policy: cached(time.Hour), handler: func(w http.ResponseWriter, r *http.Request) {
+			_, _ = io.Copy(io.Discard, r.Body)
+			_, _ = w.Write(make([]byte, 20<<10))
+		}})
+		reading := newBarrier(t)
+		stall := func(body string) *httptest.ResponseRecorder {
+			w := httptest.NewRecorder()
+			go a.router.ServeHTTP(unreadWriter{w, reading}, a.request(http.MethodPut, "/items/1", body))
+			synctest.Wait()
+			return w
+		}
+		for range 110 { // past the room for responses that are written whole
+			stall("")
+		}
+		upload, held := strings.Repeat("x", 1<<20), 0
+		for range 32 {
+			if stall(upload).Code == http.StatusOK {
+				held++
+			}
+		}
+		if held > 8 {
+			t.Errorf("stalled clients hold %d uploads of 1 MiB, with a Memory of 8 MiB", held)
+		}
+		reading.open()
+		synctest.Wait()
+		a.send(http.MethodPut, "/items/1", upload).want(200, string(make([]byte, 20<<10)))
+	})
+}

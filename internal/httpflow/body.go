@@ -22,6 +22,8 @@ type body struct {
 	buffers *Buffers
 	content []byte
 	state   bodyState
+	// outlasts says that the response, and not Request.End, takes it off the count.
+	outlasts bool
 }
 
 // Write keeps the bodies being read within the limit, but for small ones.

@@ -43,7 +43,7 @@ func (q *Request) Begin(f *Flow, x adapter.Exchange) {
 
 // End lets go of all but the space that spares the next request an allocation.
 func (q *Request) End() {
-	if n := len(q.body.content); n > 0 {
+	if n := len(q.body.content); n > 0 && !q.body.outlasts {
 		q.Buffers.received.Add(-int64(n))
 	}
 	*q = Request{Canonical: q.Canonical[:0], Key: q.Key[:0]}

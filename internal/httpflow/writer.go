@@ -170,8 +170,12 @@ func writeTrailers(w http.ResponseWriter, trailers []entry.Field) {
 func (w *Writer) sendLater(p []byte, send func(*reader)) {
 	body := w.q.Buffers.hold(p, w.q.X.Controller())
 	served := w.q.R.Context().Value(http.ServerContextKey) != nil // or nothing may recover the panic
+	// The server's request keeps the upload in memory, so it counts until the response is sent.
+	buffers, upload := w.q.Buffers, int64(len(w.q.body.content))
+	w.q.body.outlasts = true
 	w.rest = func() {
 		defer func() {
+			buffers.received.Add(-upload)
 			if body.close() && served {
 				panic(http.ErrAbortHandler)
 			}
