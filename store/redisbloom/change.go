@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/breakwater/breakwater/internal/fleet"
 	"github.com/breakwater/breakwater/internal/link"
 	"github.com/breakwater/breakwater/internal/tag"
@@ -73,7 +75,7 @@ func (s *set) behind() bool {
 
 // flush sends the pending additions or, if some were lost, has every instance
 // stop trusting the filter. One goroutine calls it at a time.
-func (s *set) flush() error {
+func (s *set) flush(send func(*redis.Script, ...string) *redis.Cmd) error {
 	for s.behind() {
 		s.mu.Lock()
 		ids, lost := s.pending, s.lost
@@ -81,10 +83,10 @@ func (s *set) flush() error {
 
 		var err error
 		if lost > 0 {
-			err = s.upkeep(distrustScript).Err()
+			err = send(distrustScript).Err()
 		} else {
 			ids = ids[:min(len(ids), idsPerCall)]
-			err = s.upkeep(addScript, ids...).Err()
+			err = send(addScript, ids...).Err()
 		}
 		if err != nil {
 			return err

@@ -10,6 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/breakwater/breakwater/internal/core"
+	"github.com/breakwater/breakwater/internal/link"
 	"github.com/breakwater/breakwater/internal/redistest"
 )
 
@@ -186,4 +187,26 @@ func exercise(t *testing.T, w *world, client redis.UniversalClient) {
 	check(t, in.Remove(t.Context(), "1"))
 	in.want(true, "2", "new")
 	in.want(false, "1", "missing")
+}
+
+// trip opens the circuit to a healthy Redis, as a stall of the process does.
+func (in *instance) trip() {
+	for l := core.Of(in.guard).Link; l.Up(); {
+		_, _ = link.Call(context.Background(), l, new(link.Budget(longWait)), func(context.Context) (int, error) { return 0, link.ErrSlow })
+	}
+}
+
+func TestCloseSendsWhatIsPendingThoughTheCircuitIsOpen(t *testing.T) {
+	t.Parallel()
+	w := onDouble(t)
+	other := w.ready()
+	in := w.ready()
+	in.failAddsUntil.Store(new(core.Of(in.guard).Context()))
+	if err := in.insert("new"); err == nil {
+		t.Error("Add did not fail")
+	}
+	in.awaitPassing("has not taken some")
+	in.trip()
+	check(t, in.guard.Close())
+	other.want(true, "new")
 }

@@ -66,7 +66,7 @@ func start(c *core.Core, name string, config Config) *set {
 // Close is called once the core's context has ended.
 func (s *set) Close() {
 	s.workers.Wait()
-	if err := s.flush(); err != nil {
+	if err := s.flush(s.finish); err != nil {
 		s.logger.Error("additions did not reach Redis; their rows are hidden until the filter is rebuilt", "error", err)
 	}
 }
@@ -100,10 +100,7 @@ func (s *set) filtering() bool {
 
 // run calls a script within budget.
 func (s *set) run(ctx context.Context, budget *link.Budget, script *redis.Script, args ...string) *redis.Cmd {
-	all := append(make([]any, 0, 1+len(args)), s.config.kind()) // go-redis takes script arguments as any
-	for _, arg := range args {
-		all = append(all, arg)
-	}
+	all := s.arguments(args)
 	return redis.NewCmdResult(link.Call(ctx, s.core.Link, budget, func(ctx context.Context) (any, error) {
 		return script.Run(ctx, s.core.Redis, s.keys, all...).Result()
 	}))
@@ -112,6 +109,31 @@ func (s *set) run(ctx context.Context, budget *link.Budget, script *redis.Script
 // upkeep is run for work that no request waits on.
 func (s *set) upkeep(script *redis.Script, args ...string) *redis.Cmd {
 	return s.run(context.Background(), new(upkeepTimeout), script, args...)
+}
+
+// finish is upkeep for a call that cannot be put off. It goes ahead while the
+// circuit is open, which may mean no more than a stall of this process.
+func (s *set) finish(script *redis.Script, args ...string) *redis.Cmd {
+	all, replies := s.arguments(args), make(chan *redis.Cmd, 1)
+	link.Finish(context.Background(), s.core.Link, time.Duration(upkeepTimeout), func(ctx context.Context) error {
+		reply := script.Run(ctx, s.core.Redis, s.keys, all...)
+		replies <- reply
+		return reply.Err()
+	})
+	select {
+	case reply := <-replies:
+		return reply
+	default:
+		return redis.NewCmdResult(nil, link.ErrSlow)
+	}
+}
+
+func (s *set) arguments(args []string) []any {
+	all := append(make([]any, 0, 1+len(args)), s.config.kind()) // go-redis takes script arguments as any
+	for _, arg := range args {
+		all = append(all, arg)
+	}
+	return all
 }
 
 func (s *set) CountRejected() { s.rejected.Add(1) }

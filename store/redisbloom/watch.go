@@ -29,7 +29,7 @@ type status struct {
 func (s *set) watch(ctx context.Context) {
 	var checked time.Time
 	for {
-		_ = s.flush() // the check reports a failure
+		_ = s.flush(s.upkeep) // the check reports a failure
 		if time.Since(checked) >= checkEvery {
 			s.check()
 			checked = time.Now()
