@@ -210,3 +210,18 @@ func TestCloseSendsWhatIsPendingThoughTheCircuitIsOpen(t *testing.T) {
 	check(t, in.guard.Close())
 	other.want(true, "new")
 }
+
+func TestARebuildOutlastsAnOpenCircuit(t *testing.T) {
+	t.Parallel()
+	w := onDouble(t)
+	in := w.ready()
+	w.setRow("imported", true)
+	w.onScan(func() error {
+		in.trip()
+		return nil
+	})
+	check(t, in.Rebuild(t.Context()))
+	in.awaitFiltering()
+	in.want(true, "imported")
+	in.want(false, "missing")
+}

@@ -111,10 +111,10 @@ func (s *set) rebuild(ctx context.Context) error {
 	err := s.fill(ctx, token)
 	ids := s.scanned.Swap(0)
 	if err == nil {
-		err = s.upkeep(swapScript, token, strconv.FormatInt(time.Now().UnixMicro(), 10), strconv.FormatUint(ids, 10)).Err()
+		err = s.finish(swapScript, token, strconv.FormatInt(time.Now().UnixMicro(), 10), strconv.FormatUint(ids, 10)).Err()
 	}
 	if err != nil {
-		s.upkeep(abortScript, token) // if this fails too, the lease expires
+		s.finish(abortScript, token) // if this fails too, the lease expires
 	}
 	return err
 }
@@ -134,7 +134,7 @@ func (s *set) fill(ctx context.Context, token string) (err error) {
 		}
 		s.scanned.Add(1)
 		if args = append(args, id); len(args) > idsPerCall {
-			if err := s.upkeep(fillScript, args...).Err(); err != nil {
+			if err := s.finish(fillScript, args...).Err(); err != nil {
 				return err
 			}
 			args = args[:1]
@@ -143,5 +143,5 @@ func (s *set) fill(ctx context.Context, token string) (err error) {
 	if ctx.Err() != nil || len(args) == 1 { // a scan may stop without a word when ctx ends
 		return ctx.Err()
 	}
-	return s.upkeep(fillScript, args...).Err()
+	return s.finish(fillScript, args...).Err()
 }
