@@ -13,14 +13,14 @@ type slidingLog []run
 // run is a number of requests that count until end, in Unix milliseconds.
 type run struct{ end, count int64 }
 
-// trim drops the runs that have ended, and returns the count of the rest.
+// trim drops the runs that have ended or been refunded, and returns the count of the rest.
 func (l *slidingLog) trim(q quota, now int64) (used int64) {
 	live := (*l)[:0]
 	for _, r := range *l {
 		if r.end-now > q.period+clockStep {
 			r.end = now + q.period
 		}
-		if r.end > now {
+		if r.end > now && r.count > 0 {
 			live = append(live, r)
 			used += r.count
 		}

@@ -177,3 +177,16 @@ func TestASharedLimitGoesOnSlidingWithoutRedis(t *testing.T) {
 		}
 	}
 }
+
+func TestRefundsLeaveASmallSlidingLimitExact(t *testing.T) {
+	l := build(t, Options{}, PerIP("16-H").Sliding(), PerRoute("1-D"))
+	for i := range int64(16) {
+		s, now := from(alice, "Route", fmt.Sprint("/", i)), t0+i*120_000
+		if !l.Take(s, now, nil).Allowed || l.Take(s, now+60_000, nil).Allowed {
+			t.Fatalf("route %d did not pass exactly one request", i)
+		}
+	}
+	if v := l.Take(from(alice, "Route", "/new"), t0+3_600_000, nil); !v.Allowed {
+		t.Errorf("refused an hour after the first request: %+v", v)
+	}
+}
