@@ -3,6 +3,7 @@ package ratelimit
 import (
 	"context"
 	"encoding/hex"
+	"errors"
 	"time"
 
 	ulule "github.com/ulule/limiter/v3"
@@ -91,6 +92,12 @@ func (st *ululeStore) call(ctx context.Context, who identity, q quota, budget *l
 	key := st.prefix + hex.EncodeToString(digest[:idSize])
 	rate := ulule.Rate{Limit: q.limit, Period: time.Duration(q.period) * time.Millisecond}
 	return link.Call(ctx, st.link, budget, func(ctx context.Context) (ulule.Context, error) {
-		return method(ctx, key, rate)
+		reply, err := method(ctx, key, rate)
+		if err != nil {
+			// The link would take an error reply from Redis for a refusal of one
+			// command, and stay up. This store has no other command to go on with.
+			err = errors.New(err.Error())
+		}
+		return reply, err
 	})
 }

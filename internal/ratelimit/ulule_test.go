@@ -155,3 +155,16 @@ func TestAFrozenRedisStoreGivesALocalLimit(t *testing.T) {
 		t.Errorf("StoreDown is %t, and the link to the guard's own Redis is up: %t", l.StoreDown(), o.Link.Up())
 	}
 }
+
+func TestARedisStoreThatRefusesEveryCallIsDown(t *testing.T) {
+	server := redistest.Start(t)
+	l := build(t, Options{Logger: slog.New(slog.DiscardHandler)}, PerIP("10-H").Store(redisStore(t, server)))
+	expectNow(t, l, from(alice), time.Minute, 4, 4)
+	if err := server.Client().ConfigSet(t.Context(), "maxmemory", "1").Err(); err != nil {
+		t.Fatal(err)
+	}
+	expectNow(t, l, from(alice), time.Minute, 30, 6)
+	if !l.StoreDown() {
+		t.Error("the rule counts locally, and StoreDown is false")
+	}
+}
