@@ -33,6 +33,9 @@ type typedCache[O, T any] interface {
 // errNotFound matches gocache's miss, whose Is method compares messages.
 var errNotFound = errors.New("value not found in store")
 
+// bigcacheMiss is the text of bigcache's own miss, which gocache passes on as it is.
+const bigcacheMiss = "Entry not found"
+
 // New returns a tier that keeps its values in cache: a gocache store, or a cache
 // or chain of []byte, string or any. Pass gocache's store.WithExpiration as
 // expiration. New panics if either is nil, or if cache is anything else.
@@ -63,7 +66,7 @@ type tier[O, T any] struct {
 
 func (t tier[O, T]) Get(ctx context.Context, key string) ([]byte, error) {
 	found, err := t.cache.Get(ctx, key)
-	if errors.Is(err, errNotFound) {
+	if errors.Is(err, errNotFound) || err != nil && err.Error() == bigcacheMiss {
 		return nil, store.ErrMiss
 	}
 	if err != nil {

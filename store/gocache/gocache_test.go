@@ -187,3 +187,16 @@ func wantPanic(t *testing.T, text string, f func()) {
 	}()
 	f()
 }
+
+// failing is a cache that responds to every Get with one error.
+type failing struct {
+	memoryStore
+	err error
+}
+
+func (f failing) Get(context.Context, any) (any, error) { return nil, f.err }
+
+func TestBigcachesOwnMissIsAMiss(t *testing.T) {
+	const text = "Entry not found"
+	wantMiss(t, gocache.New(typed[[]byte]{failing{err: errors.New(text)}}, withExpiration), "k")
+}
