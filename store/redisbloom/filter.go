@@ -70,9 +70,10 @@ func (f *Filter) Add(ctx context.Context, ids ...string) error { return f.set.ad
 // the same ids can be inserted again. Ids go on passing until the next rebuild in
 // a Bloom filter, after an error, and if they were added more than once.
 //
-// Give a cuckoo filter only ids that were scanned or added: to delete any other
-// can hide a row that has the same fingerprint. A call is safe to repeat within
-// the next 65,536 removals.
+// Give a cuckoo filter only ids that its latest scan found, or that were added
+// since: to delete any other can hide a row that has the same fingerprint. So
+// call Remove before Rebuild, not after. A call is safe to repeat within the
+// next 65,536 removals.
 func (f *Filter) Remove(ctx context.Context, ids ...string) error { return f.set.remove(ctx, ids) }
 
 // Rebuild replaces the filter with one scanned after this call, and waits for
