@@ -15,6 +15,7 @@ local limit, period = tonumber(ARGV[2]), tonumber(ARGV[3])
 local need, want = tonumber(ARGV[4]), tonumber(ARGV[5])
 local knownUsed, knownLeft = tonumber(ARGV[6]), tonumber(ARGV[7])
 local claimant, serial, sliding = ARGV[8], tonumber(ARGV[9]), ARGV[10] == '1'
+local refunded, refundedEnds = tonumber(ARGV[11]), tonumber(ARGV[12])
 
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
@@ -44,10 +45,12 @@ local whole, records = pcall(decode, redis.pcall('GET', KEYS[1]))
 -- memory does: the emptiest; of equals the older, but of spent ones the newer.
 local ends, used, log = now + knownLeft, 0, ''
 local kept, receipts, expiry = {}, {}, 0
-local granted, victim, victimFill, victimEnds
+local granted, grantEnds, victim, victimFill, victimEnds
 for _, r in ipairs(whole and records or {}) do
   if -r.ends > now and r.id == claimant then
-    granted = r.limit == serial and r.used
+    if r.limit == serial then
+      granted, grantEnds = r.used, -r.ends
+    end
   elseif -r.ends > now and #receipts < BUCKET_SIZE - 1 then
     receipts[#receipts + 1] = r.bytes
   elseif r.ends > now and r.id == id then
@@ -72,6 +75,16 @@ if sliding then
       runs[#runs + 1], used = {ends = math.min(runEnds, ends), count = count}, used + count
     end
   end
+  -- Refunds leave their run, or the one that it joined, and then older ones.
+  for i = refundedEnds > now and #runs or 0, 1, -1 do
+    if i == 1 or runs[i - 1].ends < refundedEnds then
+      local back = math.min(refunded, runs[i].count)
+      runs[i].count, used, refunded = runs[i].count - back, used - back, refunded - back
+      if runs[i].count == 0 then
+        table.remove(runs, i)
+      end
+    end
+  end
 elseif 2 * (ends - now - knownLeft) < period then
   -- The caller may know of requests that Redis missed or forgot. Taking the larger
   -- count is safe to repeat, as a sum would not be. An older window's is ignored.
@@ -86,7 +99,7 @@ local function reply(size)
       over, reset = over - run.count, run.ends
     end
   end
-  return {size, used, reset - now}
+  return {size, used, reset - now, grantEnds or ends}
 end
 
 local free = limit - used

@@ -49,6 +49,7 @@ type claim struct {
 
 	// The window as this instance knows it, in case Redis has missed or lost it.
 	used, left int64
+	refunded   run // requests that a sliding rule is to forget first
 }
 
 // grant is the reply to a claim. Its size is zero only if the window is spent.
@@ -56,6 +57,7 @@ type grant struct {
 	size int64
 	used int64 // by the fleet, this grant included
 	left int64 // milliseconds until the window ends or, if it slides and is spent, has room
+	end  int64 // when it stops counting, by Redis's clock
 }
 
 func newLedger(index int, rule Rule, o Options) *ledger {
@@ -88,14 +90,15 @@ func (l *ledger) claim(ctx context.Context, c claim, budget *link.Budget) (grant
 	claimant, serial := string(l.instance[:])+id[len(l.instance):], l.serial.Add(1)
 	return link.Call(ctx, l.link, budget, func(ctx context.Context) (grant, error) {
 		reply, err := l.script.Run(ctx, l.client, []string{key},
-			id, c.quota.limit, c.quota.period, c.need, c.want, c.used, c.left, claimant, serial, l.sliding).Int64Slice()
+			id, c.quota.limit, c.quota.period, c.need, c.want, c.used, c.left, claimant, serial,
+			l.sliding, c.refunded.count, c.refunded.end).Int64Slice()
 		if err != nil {
 			return grant{}, fmt.Errorf("claiming quota: %w", err)
 		}
-		if len(reply) != 3 {
+		if len(reply) != 4 {
 			return grant{}, fmt.Errorf("claiming quota: unexpected reply %v", reply)
 		}
-		return grant{size: reply[0], used: reply[1], left: reply[2]}, nil
+		return grant{size: reply[0], used: reply[1], left: reply[2], end: reply[3]}, nil
 	})
 }
 

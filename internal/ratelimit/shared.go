@@ -36,6 +36,8 @@ type batch struct {
 	// What this instance passed under a sliding rule, which goes on
 	// sliding when Redis is unavailable or has lost its counts.
 	log slidingLog
+	// What the next claim gives back under a sliding rule. Its end is the last grant's.
+	refunded run
 
 	size      int64 // of recent grants
 	served    int64 // requests passed since the last one
@@ -111,6 +113,7 @@ func (st *sharedStore) refill(ctx context.Context, s *set[*batch], key uint64, w
 	if q.limit > exactUpTo && !st.ledger.sliding {
 		c.want = b.expected(now, c.left)
 	}
+	c.refunded, b.refunded.count = b.refunded, 0
 	p := &pending{done: make(chan struct{})}
 	b.pending = p
 
@@ -121,6 +124,7 @@ func (st *sharedStore) refill(ctx context.Context, s *set[*batch], key uint64, w
 	b.pending, p.failed = nil, err != nil
 	close(p.done)
 	if err != nil {
+		b.refunded = run{} // Redis will not hear of what passes now
 		return false
 	}
 
@@ -132,9 +136,10 @@ func (st *sharedStore) refill(ctx context.Context, s *set[*batch], key uint64, w
 	if !q.sameWindow(w.end, end) {
 		b.held = 0
 	}
-	w.end, w.used = end, g.used
+	w.end, w.used = end, g.used-b.refunded.count
 	b.held += g.size
 	if g.size > 0 {
+		b.refunded.end = g.end
 		// The small grants at the end of a window do not mean that demand is gone.
 		b.size, b.served, b.claimedAt = max(g.size, b.size*3/4), 0, now
 	}
@@ -182,7 +187,8 @@ func (st *sharedStore) peek(who identity, q quota, now int64) Verdict {
 	return q.verdict(true, 0, now+q.period)
 }
 
-// refund keeps the quota on this instance, for the client's next request.
+// refund keeps the quota for the client's next request on this instance. Under a
+// sliding rule that request trades it in, since it must count from its own time.
 func (st *sharedStore) refund(who identity, q quota, now, end int64) {
 	s, key := st.table.locate(who, q)
 	s.mu.Lock()
@@ -191,9 +197,12 @@ func (st *sharedStore) refund(who identity, q quota, now, end int64) {
 	if w == nil {
 		return
 	}
-	w.state.log.remove(now + q.period)
-	if q.sameWindow(w.end, end) && w.state.held < w.used {
-		w.state.held++
+	switch b := w.state; {
+	case st.ledger.sliding:
+		b.log.remove(now + q.period)
+		b.refunded.count, w.used = b.refunded.count+1, max(w.used-1, b.held)
+	case q.sameWindow(w.end, end) && b.held < w.used:
+		b.held++
 	}
 }
 

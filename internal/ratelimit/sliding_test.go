@@ -190,3 +190,33 @@ func TestRefundsLeaveASmallSlidingLimitExact(t *testing.T) {
 		t.Errorf("refused an hour after the first request: %+v", v)
 	}
 }
+
+func TestARefundedSharedRequestCountsFromWhenItPasses(t *testing.T) {
+	instances, setClock := clockedFleet(t, PerIP("3-H").Sliding().Shared())
+	route := build(t, Options{}, PerRoute("1-D").Store(memoryStore())).counters[0]
+	for _, l := range instances {
+		l.counters = append(l.counters, route)
+	}
+	instances[0].Take(from(bob, "Route", "/spent"), t0, ample())
+
+	for _, step := range []struct {
+		minute int64
+		spent  bool // the later rule refuses
+		want   int
+	}{{0, true, 0}, {30, true, 0}, {59, false, 3}, {61, false, 0}, {118, false, 0}, {120, false, 3}} {
+		now, passed := t0+step.minute*60_000, 0
+		setClock(now)
+		for i := range 9 {
+			path := fmt.Sprint("/", step.minute, "/", i)
+			if step.spent {
+				path = "/spent"
+			}
+			if instances[i%3].Take(from(alice, "Route", path), now, ample()).Allowed {
+				passed++
+			}
+		}
+		if passed != step.want {
+			t.Errorf("minute %d: %d passed, want %d", step.minute, passed, step.want)
+		}
+	}
+}
