@@ -43,19 +43,39 @@ func (c changes) messages() (messages []fleet.Message) {
 // foldable matches a UUID or a number.
 var foldable = regexp.MustCompile(`[[:xdigit:]]{8}(?:-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}|\d+`)
 
+// maxMixed is how many values in one text are spelled independently of each other.
+const maxMixed = 4
+
 // spellings returns text as the database has it, and as the rules UUID and Int
-// would write it, if that differs. A row cannot tell which rule its parameter
-// has, and one spelling too many is harmless.
+// would write any of its values. A row cannot tell which rule each parameter
+// has, and a spelling too many is harmless.
 func spellings(text string) []string {
 	if text == "" {
 		return nil
 	}
-	folded := foldable.ReplaceAllStringFunc(text, func(value string) string {
-		if strings.Contains(value, "-") {
-			return strings.ToLower(value)
+	return mixes(text, maxMixed)
+}
+
+// mixes folds, or does not, each of the first n-1 values that folding changes, and all the rest as one.
+func mixes(text string, n int) (all []string) {
+	if n == 1 {
+		return slices.Compact([]string{text, foldable.ReplaceAllStringFunc(text, fold)})
+	}
+	for _, span := range foldable.FindAllStringIndex(text, -1) {
+		if head, value := text[:span[0]], text[span[0]:span[1]]; fold(value) != value {
+			for _, tail := range mixes(text[span[1]:], n-1) {
+				all = append(all, head+value+tail, head+fold(value)+tail)
+			}
+			return all
 		}
-		last := len(value) - 1
-		return strings.TrimLeft(value[:last], "0") + value[last:]
-	})
-	return slices.Compact([]string{text, folded})
+	}
+	return []string{text}
+}
+
+func fold(value string) string {
+	if strings.Contains(value, "-") {
+		return strings.ToLower(value)
+	}
+	last := len(value) - 1
+	return strings.TrimLeft(value[:last], "0") + value[last:]
 }

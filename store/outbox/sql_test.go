@@ -38,6 +38,7 @@ func TestWrongSettingsAreNamed(t *testing.T) {
 func TestSpellings(t *testing.T) {
 	for text, want := range map[string][]string{
 		"":                                       nil,
+		"shop:001:order:07":                      {"shop:001:order:07", "shop:1:order:07", "shop:001:order:7", "shop:1:order:7"},
 		"p:100":                                  {"p:100"},
 		"p:000":                                  {"p:000", "p:0"},
 		"p:-007:1002":                            {"p:-007:1002", "p:-7:1002"},
@@ -46,5 +47,8 @@ func TestSpellings(t *testing.T) {
 		if got := spellings(text); !slices.Equal(got, want) {
 			t.Errorf("%q gave %q, want %q", text, got, want)
 		}
+	}
+	if got := spellings(strings.Repeat("07:", 40)); len(got) != 16 || !slices.Contains(got, strings.Repeat("7:", 40)) {
+		t.Errorf("40 values gave %d spellings; want 16, the folded one among them", len(got))
 	}
 }
