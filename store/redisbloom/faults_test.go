@@ -225,3 +225,12 @@ func TestARebuildOutlastsAnOpenCircuit(t *testing.T) {
 	in.want(true, "imported")
 	in.want(false, "missing")
 }
+
+func TestStatsSayWhyASuspendedInstancePassesEveryID(t *testing.T) {
+	t.Parallel()
+	in := onDouble(t).ready()
+	defer core.Of(in.guard).Fleet.Suspend()()
+	if stats := in.Stats(); stats.Filtering || stats.LastError == "" {
+		t.Errorf("%+v", stats)
+	}
+}

@@ -162,6 +162,9 @@ func (s *set) Stats() existence.Stats {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	stats.IDs, stats.LastError = s.status.ids, cmp.Or(s.failure, s.status.problem)
+	if stats.LastError == "" && s.core.Fleet.Suspended() {
+		stats.LastError = "Redis has yet to take changes that this instance knows of"
+	}
 	if s.status.built != 0 {
 		stats.LastRebuild = time.UnixMicro(s.status.built)
 	}
