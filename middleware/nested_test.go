@@ -167,3 +167,17 @@ func TestAPageWithAStrictPartIsNotSharedWithThoseWhoCameLater(t *testing.T) {
 		readers.Wait()
 	})
 }
+
+func TestAPageWhosePartWasBlockedIsNotStored(t *testing.T) {
+	inNesting(t, func(n nesting) {
+		part := n.cached("part", middleware.Policy{}, func(http.ResponseWriter, *http.Request) {})
+		page := n.cached("page", middleware.Policy{}, showing(part))
+		if err := n.guard.Limit(n.Context(), "part", blockTestClient, time.Second); err != nil {
+			n.Fatal(err)
+		}
+		n.want(page, "403", false)
+		time.Sleep(time.Second)
+		n.want(page, "200", false)
+		n.want(page, "200", true)
+	})
+}

@@ -55,6 +55,7 @@ func (q *request) admit() bool {
 	}
 	client := q.client()
 	if order.Blocked.Contains(client) {
+		q.Parent.Spoil()
 		return q.refuse(stats.Limited, Problem{Status: http.StatusForbidden, Detail: "Requests from this address are blocked for now."})
 	}
 	rate := q.p.rateOf(order)
