@@ -73,6 +73,7 @@ func (q *request) admit() bool {
 // An orderedRate holds the counts of one order's PerIP.
 type orderedRate struct {
 	issued int64
+	perIP  string // orders of two instances may tie
 	counts *ratelimit.PerClient
 }
 
@@ -80,10 +81,10 @@ type orderedRate struct {
 func (p *Pipeline) rateOf(order *core.Order) *ratelimit.PerClient {
 	for {
 		known := p.orderedRate.Load()
-		if known != nil && known.issued >= order.Issued {
+		if known != nil && (known.issued > order.Issued || known.issued == order.Issued && known.perIP == order.PerIP) {
 			return known.counts
 		}
-		next := &orderedRate{issued: order.Issued}
+		next := &orderedRate{issued: order.Issued, perIP: order.PerIP}
 		if counts, err := ratelimit.NewPerClient(order.PerIP); err == nil {
 			next.counts = counts
 		}

@@ -23,3 +23,12 @@ func TestARepeatedOrderDoesNotResetClientsCounts(t *testing.T) {
 		t.Error("a rate that cannot be read has counts")
 	}
 }
+
+// Two instances may give orders in the same millisecond. The later in the log is then in force.
+func TestTheRateIsThatOfTheOrderInForceAfterATie(t *testing.T) {
+	var p Pipeline
+	p.rateOf(&core.Order{Issued: 1, Limit: core.Limit{PerIP: "5-S"}})
+	if got := p.rateOf(&core.Order{Issued: 1, Limit: core.Limit{PerIP: "50-S"}}).Take(1, 1700000000000).Limit; got != 50 {
+		t.Errorf("the limit is %d, want 50", got)
+	}
+}
