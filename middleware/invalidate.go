@@ -38,6 +38,9 @@ func (g *Guard) InvalidatePaths(ctx context.Context, paths ...string) error {
 		if err != nil {
 			return fmt.Errorf(`breakwater: nothing was invalidated; give paths like "/products/42": %w`, err)
 		}
+		if u.Opaque != "" { // a tag, or a host and port, reads as a URL without a path
+			return fmt.Errorf(`breakwater: nothing was invalidated; give paths like "/products/42": %.80q is not one`, path)
+		}
 		hashed[i] = tag.Path(u.Path)
 	}
 	return g.core.Invalidate(ctx, g.core.Budget(ctx), hashed)

@@ -51,6 +51,8 @@ func TestABadOrderIsRefusedWholeWithItsCause(t *testing.T) {
 		{"invalidate", `{"tags":["product:1"]}{}`, 400, "more follows"},
 		{"invalidate", `{"tags":["product:1"," "]}`, 400, "empty"},
 		{"invalidate", `{"tags":["product:1"],"paths":["products/1"]}`, 400, "give paths like"},
+		{"invalidate", `{"paths":["/products/1","product:1"]}`, 400, "give paths like"},
+		{"invalidate", `{"paths":["localhost:8080/products/1"]}`, 400, "give paths like"},
 		{"invalidate", `{"paths":["/products/1"],"pipelines":["produce"]}`, 400, `no pipeline named \"produce\"`},
 		{"invalidate", `{"tags":["product:1"` + strings.Repeat(`,"a"`, 10_000) + `]}`, 413, "at most 10000"},
 		{"invalidate", `{"tags":["product:1"]}` + strings.Repeat(" ", 1<<20), 413, "over 1048576 bytes"},
