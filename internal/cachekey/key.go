@@ -6,8 +6,10 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 )
 
@@ -127,17 +129,29 @@ func SentPath(r *http.Request) string {
 }
 
 // URL returns a key's URL, without scheme or secrets.
-func URL(key string) (url string) {
+func URL(key string) string {
 	var parts [partQuery + 1]string
 	for i := range parts {
 		n := int(key[0]) | int(key[1])<<8
 		parts[i], key = key[2:2+n], key[2+n:]
 	}
-	url = parts[partHost] + parts[partPath]
+	text := parts[partHost] + showPath(parts[partPath], parts[partRawPath])
 	if parts[partQuery] != "" {
-		url += "?" + parts[partQuery]
+		text += "?" + parts[partQuery]
 	}
-	return url
+	return text
+}
+
+// showPath leaves a path decoded, for people to read, unless it would then be
+// parsed as another.
+func showPath(path, rawPath string) string {
+	misread := func(r rune) bool {
+		return r == '%' || r == '?' || r == '#' || r == utf8.RuneError || unicode.IsSpace(r) || unicode.IsControl(r)
+	}
+	if rawPath == "" && !strings.ContainsFunc(path, misread) {
+		return path
+	}
+	return (&url.URL{Path: path, RawPath: rawPath}).EscapedPath()
 }
 
 func appendPart(key []byte, part string) []byte {

@@ -224,7 +224,10 @@ func FuzzKey(f *testing.F) {
 			if len(keyA) == len(keyB)+1 && bytes.HasPrefix(keyA, keyB) {
 				t.Fatalf("the key of %q is a variant's slot of %q", a, b)
 			}
-			if pipeline, u := core.GroupName(string(keyA)), cachekey.URL(string(keyA)); pipeline != spec.Pipeline || !strings.HasPrefix(u, viewA.host+viewA.path) {
+			pipeline, u := core.GroupName(string(keyA)), cachekey.URL(string(keyA))
+			rest, hasHost := strings.CutPrefix(u, viewA.host)
+			shown, _, _ := strings.Cut(rest, "?")
+			if path, err := url.PathUnescape(shown); pipeline != spec.Pipeline || !hasHost || err != nil || path != viewA.path {
 				t.Fatalf("%q describes as %q, %q", a, pipeline, u)
 			}
 		}

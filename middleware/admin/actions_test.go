@@ -2,6 +2,7 @@ package admin_test
 
 import (
 	"context"
+	"encoding/json"
 	"net/http"
 	"net/http/httptest"
 	"strconv"
@@ -245,4 +246,26 @@ func TestOneWarmUpRunsAtATimeUntilItIsStopped(t *testing.T) {
 		time.Sleep(time.Minute)
 		s.expectRuns(1)
 	})
+}
+
+func TestWarmingAHotKeyLoadsThatKey(t *testing.T) {
+	for _, id := range []string{"c%23", "100%25", "why%3F", "a%2Fb", "a%0Ab", "a%20", "%FF", "caf%C3%A9", "caf%c3%a9", "a%20b?q=c%23"} {
+		t.Run(id, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := newShop(t, nil).mount("products", cached())
+				h := s.admin(admin.Config{Router: s.mux})
+				for range 100 {
+					s.get("/products/" + id)
+					time.Sleep(20 * time.Millisecond)
+				}
+				body, _ := json.Marshal(map[string][]string{"urls": {s.guard.HotKeys(1)[0].URL}})
+				expect(t, send(h, "POST /invalidate", `{"pipelines":["products"]}`), 200, "done")
+				expect(t, send(h, "POST /warm", string(body)), 202, "")
+				time.Sleep(time.Second)
+				s.expectRuns(2)
+				s.get("/products/" + id)
+				s.expectRuns(2)
+			})
+		})
+	}
 }
