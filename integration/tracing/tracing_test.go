@@ -260,3 +260,26 @@ func TestWaitsForRedisAndForAnotherInstanceAreVisible(t *testing.T) {
 		t.Error("want a wait for the lease and for Redis on the second instance, and no wait for the lease on the first")
 	}
 }
+
+// behind puts another pipeline in front of the app's.
+func (a *app) behind(name string, policy middleware.Policy) {
+	p, err := a.guard.Pipeline(name, policy)
+	must(a.t, err)
+	a.handler = httpguard.Middleware(p)(a.handler)
+}
+
+func TestANestedPipelineLeavesTheEnclosingLoadsSpanAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := newApp(t, middleware.Config{}, false, hourly(), second)
+		a.get("first", "/1")
+		a.behind("page", hourly())
+		a.get("request", "/1")
+
+		load := a.span("request", "breakwater.load")
+		a.wantAttribute(load, "name", "page")
+		a.wantAttribute(load, "detail", "")
+		if events := load.Events(); len(events) != 1 || events[0].Name != "breakwater.get" {
+			t.Errorf("the events are %v, want one for the part", events)
+		}
+	})
+}

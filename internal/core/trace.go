@@ -45,7 +45,8 @@ func (g *Group) Trace(ctx context.Context, key []byte, r Record) {
 }
 
 func (g *Group) traceRequest(ctx context.Context, t trace.Tracer, key []byte, r Record) {
-	t.Served(ctx, trace.Request{Group: g.Name, Loader: g.Loader, Outcome: r.Outcome.String(), Detail: r.detail(), Key: func() string {
+	part := g.Loader || Parent(ctx) != nil
+	t.Served(ctx, trace.Request{Group: g.Name, Part: part, Outcome: r.Outcome.String(), Detail: r.detail(), Key: func() string {
 		if len(key) == 0 {
 			return ""
 		}

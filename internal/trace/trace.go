@@ -24,7 +24,9 @@ type Tracer interface {
 // Request is a request to a pipeline, or one key of a call to a loader.
 type Request struct {
 	Group, Outcome, Detail string
-	Loader                 bool
+	// Part says that the span at hand is not its own: it is a call to a loader, or
+	// is served inside a load.
+	Part bool
 	// Key returns the key as text, which may be a user's, or "" if there is none.
 	Key func() string
 }

@@ -3,7 +3,8 @@
 //
 // The span that your router's instrumentation starts for a request gets the
 // attributes breakwater.name, breakwater.outcome and breakwater.detail, which are
-// those of a [middleware.Event]. A call to a loader adds them as an event instead.
+// those of a [middleware.Event]. A call to a loader, or to a pipeline from inside a
+// load, adds them as an event instead.
 // A hit in memory starts no span. Other requests may have these below theirs:
 //
 //	breakwater.load     a run of the handler or load function, whose own spans nest in it
@@ -73,7 +74,7 @@ func (t tracer) Served(ctx context.Context, r hook.Request) {
 		// Exporters refuse a whole batch for one string that is not UTF-8.
 		attributes = append(attributes, keyKey.String(strings.ToValidUTF8(r.Key(), "\uFFFD")))
 	}
-	if r.Loader { // one span may make many calls
+	if r.Part { // one span may make many calls
 		current.AddEvent("breakwater.get", trace.WithAttributes(attributes...))
 	} else {
 		current.SetAttributes(attributes...)
