@@ -39,7 +39,14 @@ func (q *request) count() {
 		}
 	}
 	g.Count(q.lane, q.record)
-	g.Trace(q.R.Context(), q.Key, q.record)
+	if !q.traced {
+		q.trace()
+	}
+}
+
+func (q *request) trace() {
+	q.traced = true
+	q.Group.Trace(q.R.Context(), q.Key, q.record)
 }
 
 // countMiss notes the client and the key of a request that the cache did not serve.

@@ -25,6 +25,7 @@ func (p *Pipeline) Serve(x adapter.Exchange) (ran bool) {
 	case !bounded && !q.existsRemotely():
 	case !bounded: // nothing to cache and no origin to bound
 		q.record.Outcome, q.ran = stats.Passed, true
+		q.trace() // now, so that a pipeline further in has the last word
 		x.Next()
 	default:
 		switch why, cacheable := q.BuildKey(); {

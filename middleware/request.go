@@ -31,6 +31,7 @@ type requestState struct {
 	charged     bool // to the miss budget
 	askedRemote bool // the filter in Redis
 	ran         bool
+	traced      bool
 	record      core.Record
 }
 

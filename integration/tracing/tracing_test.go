@@ -283,3 +283,15 @@ func TestANestedPipelineLeavesTheEnclosingLoadsSpanAlone(t *testing.T) {
 		}
 	})
 }
+
+func TestAPipelineThatOnlyPassesLeavesTheCachesOutcome(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := newApp(t, middleware.Config{}, false, hourly(), second)
+		a.behind("site", middleware.Policy{})
+		a.get("first", "/1")
+		a.get("request", "/1")
+		a.wantAttribute(a.span("request"), "name", "items")
+		a.wantAttribute(a.span("request"), "outcome", "hit")
+		a.wantAttribute(a.span("request"), "detail", "hot")
+	})
+}
