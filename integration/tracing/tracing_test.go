@@ -295,3 +295,14 @@ func TestAPipelineThatOnlyPassesLeavesTheCachesOutcome(t *testing.T) {
 		a.wantAttribute(a.span("request"), "detail", "hot")
 	})
 }
+
+func TestAWriteWithoutABreakerHasAnOutcome(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := newApp(t, middleware.Config{}, false, middleware.Policy{Invalidates: []string{"items"}}, func() { panic("x") })
+		a.within(context.Background(), "request", func(ctx context.Context) {
+			defer func() { _ = recover() }()
+			a.handler.ServeHTTP(httptest.NewRecorder(), httptest.NewRequestWithContext(ctx, http.MethodPut, "/1", nil))
+		})
+		a.wantAttribute(a.span("request", "breakwater.load"), "outcome", "failure")
+	})
+}

@@ -138,7 +138,7 @@ func (a *Attempt) MayStream() { a.mayStream.Store(true) }
 
 // Report tells the circuit and the counters how the run went. Only the first report counts.
 func (a *Attempt) Report(result stats.Result) {
-	if a.reported.Swap(true) || a.permit == nil {
+	if a.reported.Swap(true) {
 		return
 	}
 	if a.attached && a.values.Err() != nil {
@@ -148,6 +148,9 @@ func (a *Attempt) Report(result stats.Result) {
 	}
 	if a.span != nil {
 		a.span.Report(result.String())
+	}
+	if a.permit == nil {
+		return
 	}
 	switch result {
 	case stats.Success:
