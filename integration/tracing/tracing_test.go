@@ -3,6 +3,7 @@ package tracing
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -13,10 +14,12 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/labstack/echo/v5"
 	"go.opentelemetry.io/otel/codes"
 	sdk "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
+	"github.com/breakwater/breakwater/adapters/echoguard"
 	"github.com/breakwater/breakwater/adapters/httpguard"
 	"github.com/breakwater/breakwater/breaker"
 	"github.com/breakwater/breakwater/internal/leaktest"
@@ -305,4 +308,32 @@ func TestAWriteWithoutABreakerHasAnOutcome(t *testing.T) {
 		})
 		a.wantAttribute(a.span("request", "breakwater.load"), "outcome", "failure")
 	})
+}
+
+// Echo gives an error its status only after the load has returned.
+func TestALoadThatReturnsAnErrorHasAnOutcome(t *testing.T) {
+	missing := errors.New("no such row")
+	for outcome, failure := range map[string]error{"failure": errors.New("secret"), "success": missing} {
+		synctest.Test(t, func(t *testing.T) {
+			a := newApp(t, middleware.Config{}, false, hourly(), second)
+			p, err := a.guard.Pipeline("echo", hourly())
+			must(t, err)
+			e := echo.New()
+			e.HTTPErrorHandler = func(c *echo.Context, err error) {
+				if time.Sleep(time.Millisecond); errors.Is(err, missing) {
+					_ = c.NoContent(http.StatusNotFound)
+				} else {
+					_ = c.NoContent(http.StatusInternalServerError)
+				}
+			}
+			e.GET("/1", func(*echo.Context) error { second(); return failure }, echoguard.Middleware(p))
+			a.handler = e
+			a.get("request", "/1")
+			time.Sleep(time.Minute)
+
+			load := a.span("request", "breakwater.load")
+			a.wantAttribute(load, "outcome", outcome)
+			a.wantLength(load, time.Second)
+		})
+	}
 }

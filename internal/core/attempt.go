@@ -10,7 +10,6 @@ import (
 	"github.com/breakwater/breakwater/internal/origin"
 	"github.com/breakwater/breakwater/internal/readthrough"
 	"github.com/breakwater/breakwater/internal/stats"
-	"github.com/breakwater/breakwater/internal/trace"
 )
 
 // An Attempt is one run of the user's code, and is that code's context. It is
@@ -30,7 +29,7 @@ type Attempt struct {
 	permit *origin.Permit // nil without a breaker
 	timer  *time.Timer    // nil without a timeout
 	detach func() bool    // stops following the caller's context
-	span   trace.Span     // nil without a tracer
+	span   *loadSpan      // nil without a tracer
 	parts  parts
 
 	settled, reported, mayStream atomic.Bool
@@ -147,7 +146,7 @@ func (a *Attempt) Report(result stats.Result) {
 		}
 	}
 	if a.span != nil {
-		a.span.Report(result.String())
+		a.span.report(result.String())
 	}
 	if a.permit == nil {
 		return
@@ -188,7 +187,7 @@ func (a *Attempt) Finish(results ...readthrough.Result) {
 		a.detach()
 	}
 	if a.span != nil {
-		a.span.End()
+		a.span.finish()
 	}
 	a.Cancel(context.Canceled, context.Canceled)
 	a.Settle(results...)

@@ -2,23 +2,61 @@ package core
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/breakwater/breakwater/internal/readthrough"
 	"github.com/breakwater/breakwater/internal/trace"
 )
 
+// A loadSpan is an attempt's. It ends with the run, but stays open for an outcome that is due.
+type loadSpan struct {
+	span trace.Span
+
+	mu            sync.Mutex // guards the rest
+	reported, due bool
+	finished      time.Time
+}
+
+func (s *loadSpan) report(outcome string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.span.Report(outcome)
+	if s.due && !s.finished.IsZero() {
+		s.span.End(s.finished)
+	}
+	s.reported, s.due = true, false
+}
+
+func (s *loadSpan) finish() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.finished = time.Now(); !s.due {
+		s.span.End(s.finished)
+	}
+}
+
+// WillReport promises a call of Report, which may come after Finish.
+func (a *Attempt) WillReport() {
+	if s := a.span; s != nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.due = !s.reported
+	}
+}
+
 // traceAdmission begins the attempt's span, and returns what to call once the gate has decided.
 func (a *Attempt) traceAdmission(t trace.Tracer) func(refusal error) {
-	a.values, a.span = t.Load(a.values, a.group.Name, len(a.Flights))
+	a.span = new(loadSpan)
+	a.values, a.span.span = t.Load(a.values, a.group.Name, len(a.Flights))
 	for _, f := range a.Flights {
-		f.Span.Store(a.span)
+		f.Span.Store(a.span.span)
 	}
 	since := time.Now()
 	return func(refusal error) {
 		if t.Waited(a.values, "gate", since, refusal != nil, nil); refusal != nil {
-			a.span.Report("refused")
-			a.span.End()
+			a.span.report("refused")
+			a.span.finish()
 		}
 	}
 }
@@ -29,7 +67,7 @@ func (g *Group) traceRefresh(ctx context.Context) (_ context.Context, done func(
 		return ctx, func() {}
 	}
 	ctx, span := t.Refresh(ctx, g.Name)
-	return ctx, span.End
+	return ctx, func() { span.End(time.Now()) }
 }
 
 func traceWait(ctx context.Context, t trace.Tracer, f *readthrough.Flight, since time.Time) {

@@ -155,6 +155,7 @@ func (r *Run) report() {
 	switch {
 	case r.Verdict == verdictFailed && r.status() == 0:
 		// The application's error handling may yet make this a 404.
+		r.attempt.WillReport()
 		time.AfterFunc(renderWait, r.ReportFailure)
 	case r.Verdict == verdictLate:
 		r.reportStatus(cmp.Or(r.Response.LateErrorStatus, r.Result.Status))

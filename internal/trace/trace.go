@@ -34,7 +34,7 @@ type Request struct {
 // Span is work under way.
 type Span interface {
 	Report(outcome string)
-	End()
+	End(at time.Time)
 }
 
 // A Hook holds a Tracer, once there is one. A nil Hook never has.

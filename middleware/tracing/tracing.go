@@ -116,4 +116,4 @@ func (s span) Report(outcome string) {
 	}
 }
 
-func (s span) End() { s.otel.End() }
+func (s span) End(at time.Time) { s.otel.End(trace.WithTimestamp(at)) }
