@@ -337,3 +337,13 @@ func TestALoadThatReturnsAnErrorHasAnOutcome(t *testing.T) {
 		})
 	}
 }
+
+func TestTheWriteToRedisIsVisible(t *testing.T) {
+	a := newApp(t, middleware.Config{Redis: redistest.Start(t).Client(), RedisBudget: time.Minute}, false, hourly(), func() {})
+	redistest.Eventually(t, time.Minute, "Redis", func() bool { return a.guard.Stats().Redis == "up" })
+	a.get("request", "/1")
+	must(t, a.guard.Close()) // waits for the write
+	if a.span("request", "breakwater.redis").StartTime().Before(a.span("request", "breakwater.load").EndTime()) {
+		t.Error("no round trip follows the load")
+	}
+}

@@ -103,9 +103,13 @@ func Call[T any](ctx context.Context, l *Link, budget *Budget, fn func(context.C
 // releasing its lease. No request waits for it and other instances may, so it goes
 // ahead while the circuit is open, and leaves the circuit as it is.
 func Finish(ctx context.Context, l *Link, timeout time.Duration, fn func(context.Context) error) {
+	start := time.Now()
 	_, err := run(context.WithoutCancel(ctx), l.calls, timeout, func(ctx context.Context) (struct{}, error) {
 		return struct{}{}, fn(ctx)
 	})
+	if t := l.Trace.Tracer(); t != nil {
+		t.Waited(ctx, l.name, start, err != nil, nil)
+	}
 	if isRefusal(err) {
 		l.refused(err)
 	}
