@@ -212,9 +212,9 @@ func (f *follower) enterEpoch(epoch uint64) {
 	}
 	switch before := f.position.Swap(&start); {
 	case before.Epoch != 0:
-		f.Logger.Warn("Redis restarted, failed over or lost data; entries in memory are stale until reloaded")
 		f.Memory.MarkStale()
 		f.tellLost()
+		f.Logger.Warn("Redis restarted, failed over or lost data; entries in memory are stale until reloaded")
 	case f.strayed: // an epoch may have come and gone while memory filled
 		f.Memory.MarkStale()
 	}
