@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/breakwater/breakwater/adapters/httpguard"
+	"github.com/breakwater/breakwater/breaker"
+	"github.com/breakwater/breakwater/loader"
 	"github.com/breakwater/breakwater/middleware"
 	"github.com/breakwater/breakwater/store/filter"
 )
@@ -179,5 +181,37 @@ func TestAPageWhosePartWasBlockedIsNotStored(t *testing.T) {
 		time.Sleep(time.Second)
 		n.want(page, "200", false)
 		n.want(page, "200", true)
+	})
+}
+
+func TestLimitCapsALoaderThatRunsOnItsCallersSlots(t *testing.T) {
+	inNesting(t, func(n nesting) {
+		database, release := new(breaker.Breaker), make(chan struct{})
+		var running atomic.Int32
+		rows, err := loader.New(n.guard, "row", loader.Config[string, string]{TTL: time.Hour, Breaker: database,
+			Load: func(_ context.Context, id string) (string, error) {
+				running.Add(1)
+				<-release
+				return id, nil
+			}})
+		if err != nil {
+			n.Fatal(err)
+		}
+		page := n.cached("page", middleware.Policy{Breaker: database}, func(_ http.ResponseWriter, r *http.Request) {
+			_, _ = rows.Get(r.Context(), r.URL.Path)
+		})
+		if err := n.guard.Limit(n.Context(), "row", middleware.Limit{MaxConcurrent: 2}, time.Hour); err != nil {
+			n.Fatal(err)
+		}
+		var clients sync.WaitGroup
+		for i := range 10 {
+			clients.Go(func() { page.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, fmt.Sprint("/", i), nil)) })
+		}
+		synctest.Wait()
+		if got := running.Load(); got != 2 {
+			n.Errorf("%d loads run at once, want 2", got)
+		}
+		close(release)
+		clients.Wait()
 	})
 }

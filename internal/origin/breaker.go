@@ -77,11 +77,11 @@ func (b *Breaker) Acquire(ctx context.Context, c Call) (*Permit, error) {
 	}
 	b.lock()
 	defer b.mu.Unlock()
-	lender := c.Lenders.best(b)
-	if lender != nil && lender.borrower == nil {
-		return lender.lend(c.Key), nil
+	r, lender := b.request(c), c.Lenders.best(b)
+	if lender != nil && lender.mayLend(r.group) {
+		return lender.lend(r), nil
 	}
-	now, r := time.Now(), b.request(c)
+	now := time.Now()
 	if b.tuner.phase != resting {
 		b.tuner.tick(now, b.load())
 		b.dispatch()

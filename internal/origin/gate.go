@@ -33,7 +33,7 @@ func (b *Breaker) hasSlot(now time.Time, r request) bool {
 		quarter = defaultMaxConcurrent / 4
 	}
 	switch free := slots - b.running; {
-	case r.group.held >= r.group.cap, r.Class == Upload && b.uploads >= quarter, !r.Class.queues() && b.low >= quarter:
+	case r.group.full(), r.Class == Upload && b.uploads >= quarter, !r.Class.queues() && b.low >= quarter:
 		return false
 	case free > b.headroom():
 		return true

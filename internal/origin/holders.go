@@ -22,12 +22,16 @@ type holders struct {
 // A group is a pipeline or a loader.
 type group struct {
 	held          int
+	borrowed      int       // slots of other groups that its nested calls run on
+	heldBack      bool      // its cap has kept a call from an idle lender
 	slowAt        time.Time // from when its calls count as slow, unless a quick one ends
 	name          string
 	priority, cap int // as of its latest call
 	baseline      baseline
 	line          line
 }
+
+func (g *group) full() bool { return g.held+g.borrowed >= g.cap }
 
 func (h *holders) group(name string) *group {
 	g := h.groups[name]

@@ -73,11 +73,54 @@ func (l *Lenders) enlist(w *waiter) {
 
 // promote lends p's slot, if it is idle, to the first call that still waits for it.
 func (b *Breaker) promote(p *Permit) {
-	for p.borrower == nil && len(p.applicants) > 0 {
-		w := p.applicants[0]
+	for len(p.applicants) > 0 && !p.applicants[0].queued() {
 		p.applicants = p.applicants[1:]
-		if w.queued() {
-			b.settle(w, p.lend(w.Key), nil)
+	}
+	for i := 0; p.borrower == nil && i < len(p.applicants); i++ {
+		if w := p.applicants[i]; w.queued() && p.mayLend(w.group) {
+			b.settle(w, p.lend(w.request), nil)
 		}
 	}
+}
+
+// resumeLending serves the nested calls that only their group's cap held back.
+func (b *Breaker) resumeLending() {
+	for _, g := range b.holders.all {
+		if !g.heldBack || g.full() {
+			continue
+		}
+		g.heldBack = false
+		for _, w := range b.queue.all() {
+			if p := w.Lenders.best(b); w.group == g && p != nil && p.mayLend(g) {
+				b.settle(w, p.lend(w.request), nil)
+			}
+		}
+	}
+}
+
+// mayLend reports whether a call of g may run on p's slot now. A slot that counts
+// against g's cap already is exempt from it, or a recursive load would wait for itself.
+func (p *Permit) mayLend(g *group) bool {
+	if p.borrower != nil {
+		return false
+	}
+	counted := p.group == g
+	for q := p; q != nil; q = q.lender {
+		counted = counted || q.guest == g
+	}
+	if !counted && g.full() {
+		g.heldBack = true
+		return false
+	}
+	return true
+}
+
+// lend returns a permit for a nested call on p's slot.
+func (p *Permit) lend(r request) *Permit {
+	p.borrower = &Permit{breaker: p.breaker, slot: p.slot, key: r.Key, era: p.era, lender: p, borrowed: true}
+	if r.group != p.group {
+		p.borrower.guest = r.group
+		r.group.borrowed++
+	}
+	return p.borrower
 }

@@ -125,3 +125,36 @@ func TestProbeLendsItsSlot(t *testing.T) {
 		granted(t, second)
 	})
 }
+
+func TestNestedCallsKeepToTheirGroupsCap(t *testing.T) {
+	inBubble(t, Config{}, func(t *testing.T, b *Breaker) {
+		row := func(parent *Permit) <-chan *Permit {
+			c := under(parent)
+			c.Group, c.GroupCap = "row", 1
+			return start(t.Context(), b, c)
+		}
+		first := granted(t, row(acquire(t, b, 0)))
+		second, third := row(acquire(t, b, 0)), row(acquire(t, b, 0))
+		waits(t, second)
+		granted(t, row(first)).Release() // a row that is built from another
+		waits(t, second)
+		first.Release()
+		next := granted(t, second)
+		waits(t, third)
+		if s := b.Stats(); s.Running != 3 {
+			t.Errorf("%d slots are held; want the three pages' only", s.Running)
+		}
+		next.Release()
+		granted(t, third)
+	})
+}
+
+func TestPiecesOfAPageWithoutATimeoutOutwaitTheQueue(t *testing.T) {
+	inBubble(t, Config{MaxConcurrent: 1, Timeout: -1}, func(t *testing.T, b *Breaker) {
+		page := acquire(t, b, 0)
+		first, second := take(t, b, under(page)), start(t.Context(), b, under(page))
+		time.Sleep(2 * time.Second)
+		first.Release()
+		granted(t, second)
+	})
+}

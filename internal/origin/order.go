@@ -27,7 +27,7 @@ func (b *Breaker) next(now time.Time) (next *waiter) {
 // nextIn returns the waiter of g whose client holds the fewest slots.
 func (b *Breaker) nextIn(now time.Time, g *group) (next *waiter) {
 	fewest, compared := unlimited, 0
-	for e := g.line.lanes.Front(); e != nil && fewest > 0 && compared < maxLanes && g.held < g.cap; e = e.Next() {
+	for e := g.line.lanes.Front(); e != nil && fewest > 0 && compared < maxLanes && !g.full(); e = e.Next() {
 		w := e.Value.(*lane).oldest()
 		if !w.Class.queues() || b.circuit.blocks(w.source()) {
 			continue // it waits for a lender only

@@ -29,6 +29,7 @@ type Permit struct {
 	lender, borrower *Permit
 	applicants       []*waiter // nested calls that wait to borrow
 	borrowed         bool
+	guest            *group // the borrower's, if the slot is another group's
 }
 
 // A slot describes the call that took it. Borrowers count as part of that call.
@@ -40,12 +41,6 @@ type slot struct {
 }
 
 func (p *Permit) source() source { return source{p.key, p.client, p.group} }
-
-// lend returns a permit for a nested call on p's slot.
-func (p *Permit) lend(key uint64) *Permit {
-	p.borrower = &Permit{breaker: p.breaker, slot: p.slot, key: key, era: p.era, lender: p, borrowed: true}
-	return p.borrower
-}
 
 // Release gives up the slot, which is free once its lenders and borrowers have
 // too. It is safe to repeat, from any goroutine.
@@ -62,6 +57,9 @@ func (p *Permit) Release() {
 	lender, borrower := p.lender, p.borrower
 	p.released, p.lender, p.borrower, p.applicants = true, nil, nil, nil
 	b.circuit.end(p)
+	if p.guest != nil {
+		p.guest.borrowed--
+	}
 	if borrower != nil {
 		borrower.lender = lender
 	}

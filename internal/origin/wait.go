@@ -1,6 +1,7 @@
 package origin
 
 import (
+	"cmp"
 	"container/list"
 	"context"
 	"time"
@@ -65,10 +66,10 @@ func (b *Breaker) wait(ctx context.Context, since time.Time, r request) (*Permit
 }
 
 // maxWait returns how long w may queue. The pieces of a page take turns on its
-// slot, for as long as the page may run.
+// slot, for as long as the page may run, or would by default if it has no timeout.
 func (b *Breaker) maxWait(w *waiter) time.Duration {
 	if w.Lenders.best(b) != nil {
-		return max(b.cfg.QueueTimeout, b.cfg.Timeout)
+		return max(b.cfg.QueueTimeout, cmp.Or(b.cfg.Timeout, defaultTimeout))
 	}
 	return b.cfg.QueueTimeout
 }
@@ -78,6 +79,9 @@ func (b *Breaker) maxWait(w *waiter) time.Duration {
 func (b *Breaker) dispatch() {
 	paced := b.paced
 	b.paced = nil
+	if b.queue.len > 0 {
+		b.resumeLending()
+	}
 	for b.queue.len > 0 {
 		now := time.Now()
 		w := b.next(now)
