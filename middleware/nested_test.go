@@ -205,7 +205,9 @@ func TestLimitCapsALoaderThatRunsOnItsCallersSlots(t *testing.T) {
 		}
 		var clients sync.WaitGroup
 		for i := range 10 {
-			clients.Go(func() { page.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, fmt.Sprint("/", i), nil)) })
+			clients.Go(func() {
+				page.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, fmt.Sprint("/", i), nil))
+			})
 		}
 		synctest.Wait()
 		if got := running.Load(); got != 2 {

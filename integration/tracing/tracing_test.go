@@ -143,10 +143,10 @@ func (a *app) wantLink(from, to sdk.ReadOnlySpan) {
 	}
 }
 
-func (a *app) wantLength(s sdk.ReadOnlySpan, want time.Duration) {
+func (a *app) wantOneSecond(s sdk.ReadOnlySpan) {
 	a.t.Helper()
-	if got := s.EndTime().Sub(s.StartTime()); got != want {
-		a.t.Errorf("%s took %v, want %v", s.Name(), got, want)
+	if got := s.EndTime().Sub(s.StartTime()); got != time.Second {
+		a.t.Errorf("%s took %v, want 1s", s.Name(), got)
 	}
 }
 
@@ -163,7 +163,7 @@ func TestRequestsSayWhatTheCacheDidAndWaitersLinkToTheLoad(t *testing.T) {
 		a.wantAttribute(a.span("hit"), "detail", "hot")
 		a.wantAttribute(a.span("hit"), "name", "items")
 		a.wantAttribute(a.span("leader", "breakwater.load"), "outcome", "success")
-		a.wantLength(a.span("leader", "breakwater.load", "query"), time.Second)
+		a.wantOneSecond(a.span("leader", "breakwater.load", "query"))
 		a.wantLink(a.span("waiter", "breakwater.flight"), a.span("leader", "breakwater.load"))
 		if added := len(a.recorder.Ended()) - spans; added != 1 {
 			t.Errorf("a hit made %d spans, want only the request's own", added)
@@ -182,7 +182,7 @@ func TestARefreshIsANewTraceLinkedToItsCause(t *testing.T) {
 
 		a.wantAttribute(a.span("cause"), "outcome", "stale")
 		a.wantLink(a.span("breakwater.refresh"), a.span("cause"))
-		a.wantLength(a.span("breakwater.refresh", "breakwater.load", "query"), time.Second)
+		a.wantOneSecond(a.span("breakwater.refresh", "breakwater.load", "query"))
 	})
 }
 
@@ -195,7 +195,7 @@ func TestTheGateShowsWaitsAndRefusals(t *testing.T) {
 		a := newApp(t, middleware.Config{}, false, policy, second)
 		a.together("first", "/1", "queued", "/2", "refused", "/3")
 
-		a.wantLength(a.span("queued", "breakwater.load", "breakwater.gate"), time.Second)
+		a.wantOneSecond(a.span("queued", "breakwater.load", "breakwater.gate"))
 		a.wantAttribute(a.span("refused", "breakwater.load"), "outcome", "refused")
 		if got := a.span("refused", "breakwater.load", "breakwater.gate").Status().Code; got != codes.Error {
 			t.Errorf("a refusal has the status %v", got)
@@ -333,7 +333,7 @@ func TestALoadThatReturnsAnErrorHasAnOutcome(t *testing.T) {
 
 			load := a.span("request", "breakwater.load")
 			a.wantAttribute(load, "outcome", outcome)
-			a.wantLength(load, time.Second)
+			a.wantOneSecond(load)
 		})
 	}
 }
