@@ -146,9 +146,9 @@ func URL(key string) string {
 // parsed as another.
 func showPath(path, rawPath string) string {
 	misread := func(r rune) bool {
-		return r == '%' || r == '?' || r == '#' || r == utf8.RuneError || unicode.IsSpace(r) || unicode.IsControl(r)
+		return r == '%' || r == '?' || r == '#' || r == utf8.RuneError || unicode.IsControl(r)
 	}
-	if rawPath == "" && !strings.ContainsFunc(path, misread) {
+	if rawPath == "" && !strings.ContainsFunc(path, misread) && strings.TrimSpace(path) == path {
 		return path
 	}
 	return (&url.URL{Path: path, RawPath: rawPath}).EscapedPath()
